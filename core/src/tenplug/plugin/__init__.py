@@ -1,0 +1,54 @@
+"""The contract between tenplug and its backends: the only part of the core that a plugin imports.
+
+Read it in this order: `_hooks` (what a plugin offers), `_hal` (devices and memory), `_kernels`
+(how an op is prepared and launched), `_array_ops` and `_nn_ops` (what each op means). C++ that
+native plugins share is in `include/`.
+"""
+
+from tenplug.plugin._array_ops import ARRAY_OPS, PRIMITIVES
+from tenplug.plugin._dtypes import DTYPES, DType
+from tenplug.plugin._errors import BackendUnavailable
+from tenplug.plugin._hal import (
+    Buffer,
+    DeviceInfo,
+    Hal,
+    Memory,
+    MemoryStats,
+    NativeEvent,
+    NativeStream,
+    Streams,
+)
+from tenplug.plugin._hooks import CONTRACT, BackendInfo, hookimpl
+from tenplug.plugin._kernels import Call, Launch, Prepare, Prepared
+from tenplug.plugin._nn_ops import NN_OPS
+from tenplug.plugin._schema import Schema
+from tenplug.plugin._spec import MAX_RANK, DeviceId, Spec, dense_strides
+
+__all__ = [
+    "ARRAY_OPS",
+    "CONTRACT",
+    "DTYPES",
+    "MAX_RANK",
+    "NN_OPS",
+    "PRIMITIVES",
+    "BackendInfo",
+    "BackendUnavailable",
+    "Buffer",
+    "Call",
+    "DType",
+    "DeviceId",
+    "DeviceInfo",
+    "Hal",
+    "Launch",
+    "Memory",
+    "MemoryStats",
+    "NativeEvent",
+    "NativeStream",
+    "Prepare",
+    "Prepared",
+    "Schema",
+    "Spec",
+    "Streams",
+    "dense_strides",
+    "hookimpl",
+]

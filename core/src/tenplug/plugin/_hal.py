@@ -1,0 +1,173 @@
+"""The hardware abstraction layer that each backend implements."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+Buffer = Any
+"""A backend's handle for a position in an allocation. The core never looks inside.
+
+A handle and its views share one cell. The cell need not be addressable, may get its memory
+lazily, and a launch may replace its contents, which is how immutable arrays fit. The memory
+is freed when the last handle is dropped, but not reused before queued work on it has finished.
+"""
+
+NativeStream = Any
+"""A backend's handle for an ordered queue of work on one device. It also names that device."""
+
+NativeEvent = Any
+"""A backend's handle for a point in a stream."""
+
+
+class DeviceInfo(NamedTuple):
+    """What a backend knows about one device.
+
+    Attributes:
+        name: The product name.
+        total_memory: In bytes; 0 if unknown.
+        architecture: The instruction set that kernels run in, such as `avx2` or `sm_90`.
+        capability: The hardware generation as (major, minor), where there is such a thing.
+        details: Further properties, whose values JSON can hold.
+    """
+
+    name: str
+    total_memory: int = 0
+    architecture: str = ""
+    capability: tuple[int, int] | None = None
+    details: Mapping[str, Any] = MappingProxyType({})
+
+
+class MemoryStats(NamedTuple):
+    """Bytes that tensors hold (`allocated`), and that the allocator holds for them (`reserved`)."""
+
+    allocated: int = 0
+    reserved: int = 0
+    peak_allocated: int = 0
+    peak_reserved: int = 0
+    allocations: int = 0
+    cache_hits: int = 0
+    limit: int | None = None
+
+
+class Hal(abc.ABC):
+    """Devices and their memory. Five methods are required; `Streams` and `Memory` add to them.
+
+    Creating a `Hal` and listing its devices must not initialise one: `open` does that.
+    """
+
+    host_memory: bool = False
+    """Whether buffers are ordinary host memory. If so, implement `host_view`."""
+
+    fork_safe: bool = True
+    """Whether a device that was opened before `fork` works in the child."""
+
+    @abc.abstractmethod
+    def devices(self) -> Sequence[DeviceInfo]:
+        """Return the visible devices, in the order of their indices."""
+
+    def architectures(self) -> Sequence[str]:
+        """Return the instruction sets that this build has kernels for."""
+        return sorted({device.architecture for device in self.devices()} - {""})
+
+    def open(self, index: int) -> NativeStream:
+        """Initialise a device and return its default stream. Called once, before its first use."""
+        return index
+
+    @abc.abstractmethod
+    def allocate(self, stream: NativeStream, nbytes: int) -> Buffer:
+        """Return `nbytes` (which may be 0) on the stream's device, aligned to at least 16 bytes.
+
+        Raise `MemoryError` once any cache has been given back and there still is no room.
+        """
+
+    @abc.abstractmethod
+    def view(self, buffer: Buffer, offset: int) -> Buffer:
+        """Return a handle `offset` bytes into `buffer`, which came from `allocate`."""
+
+    @abc.abstractmethod
+    def upload(self, stream: NativeStream, source: memoryview, buffer: Buffer) -> None:
+        """Copy the bytes of `source` to `buffer`, after the work already on `stream`.
+
+        The caller may change `source` as soon as this returns.
+        """
+
+    @abc.abstractmethod
+    def download(self, stream: NativeStream, buffer: Buffer, destination: memoryview) -> None:
+        """Wait for the work on `stream`, then fill `destination` with the bytes at `buffer`."""
+
+    def host_view(self, stream: NativeStream, buffer: Buffer) -> memoryview:
+        """Wait like `download`, then return the bytes from `buffer` to its end, uncopied.
+
+        The view is writable and keeps the memory alive.
+        """
+        raise NotImplementedError(f"{type(self).__name__} sets host_memory but has no host_view.")
+
+    def set_num_threads(self, count: int) -> None:  # noqa: B027 (optional by design)
+        """Limit the host threads that kernels use."""
+
+    def num_threads(self) -> int:
+        """Return how many host threads a kernel may use."""
+        return 1
+
+
+class Streams(abc.ABC):
+    """Mix into a `Hal` whose launches return before their work is done.
+
+    Without it, the core gives users streams and events that are synchronous. An error in queued
+    work is raised by the next call that waits for it, and leaves the device usable. The backend
+    notes each stream that a buffer is launched on, and delays its reuse accordingly.
+    """
+
+    @abc.abstractmethod
+    def create_stream(self, index: int, priority: int) -> NativeStream:
+        """Return a new stream on a device. A lower `priority` runs sooner; 0 is the default."""
+
+    @abc.abstractmethod
+    def synchronize(self, stream: NativeStream) -> None:
+        """Wait until the work on `stream` is done."""
+
+    @abc.abstractmethod
+    def record_event(self, stream: NativeStream, timing: bool, blocking: bool) -> NativeEvent:
+        """Return an event that completes when the work now on `stream` is done.
+
+        `timing` asks for a time stamp, and `blocking` for waits that sleep instead of spinning.
+        """
+
+    @abc.abstractmethod
+    def wait_event(self, stream: NativeStream, event: NativeEvent) -> None:
+        """Hold later work on `stream` until `event` completes."""
+
+    @abc.abstractmethod
+    def query_event(self, event: NativeEvent) -> bool:
+        """Return whether `event` has completed, without waiting."""
+
+    @abc.abstractmethod
+    def synchronize_event(self, event: NativeEvent) -> None:
+        """Wait until `event` completes."""
+
+    @abc.abstractmethod
+    def elapsed_time(self, start: NativeEvent, end: NativeEvent) -> float:
+        """Return the milliseconds between two completed timing events."""
+
+
+class Memory(abc.ABC):
+    """Mix into a `Hal` whose allocator keeps statistics or a cache."""
+
+    @abc.abstractmethod
+    def memory_stats(self, index: int) -> MemoryStats:
+        """Return the allocator's figures for a device."""
+
+    @abc.abstractmethod
+    def reset_peaks(self, index: int, allocated: bool, reserved: bool) -> None:
+        """Set the chosen peaks to their current values."""
+
+    @abc.abstractmethod
+    def empty_cache(self, index: int) -> None:
+        """Give unused memory back to the system."""
+
+    @abc.abstractmethod
+    def set_memory_limit(self, index: int, nbytes: int | None) -> None:
+        """Make `allocate` fail rather than reserve more than `nbytes`; None lifts the limit."""

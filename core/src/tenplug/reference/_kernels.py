@@ -1,0 +1,135 @@
+"""The primitives in NumPy. Floats are computed in float64 and rounded once, on the way out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tenplug.plugin import ARRAY_OPS, Call, Launch, Spec
+from tenplug.reference._philox import philox
+
+Array = NDArray[Any]
+
+
+def prepare(call: Call) -> Launch:
+    """Return a launch that applies `KERNELS[call.op]` to arrays over the buffers."""
+    kernel = KERNELS[call.op]
+    (output,) = call.specs[-1:]
+    attrs = {name: call.attrs[name] for name in ARRAY_OPS[call.op].attrs}
+    if call.op in _NEED_SHAPE:
+        attrs["shape"] = output.shape
+    widen = call.op not in _EXACT
+
+    def launch(stream: int, *arguments: Any) -> None:
+        *values, out = arguments
+        with np.errstate(all="ignore"):
+            for i, spec in enumerate(call.specs[:-1]):
+                values[i] = _number(values[i], spec) if spec.number else values[i].array(spec)
+                if widen and spec.dtype.floating:
+                    values[i] = values[i].astype(np.float64, copy=False)
+            out.array(output)[...] = kernel(*values, **attrs)
+
+    return launch
+
+
+def _number(value: float, spec: Spec) -> Array:
+    half = spec.dtype.floating and spec.dtype.itemsize == 2
+    return np.asarray(value, np.float32 if half else spec.dtype.numpy)
+
+
+def _pow(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "i":
+        return np.asarray(np.power(a, b))
+    # NumPy refuses negative powers of integers. Truncated, they are 0 unless the base is 1 or -1.
+    return np.where(b < 0, np.where(abs(a) == 1, np.power(a, b & 1), 0), np.power(a, b * (b > 0)))
+
+
+def _argsort(x: Array, axis: int, descending: bool) -> Array:
+    if not descending:
+        return np.argsort(x, axis, kind="stable")
+    # Sorting the mirror image and mirroring back keeps equal elements in their first order.
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+
+
+def _positions(x: Array, index: Array, axis: int, wrap: bool, origin: str) -> tuple[Array, ...]:
+    """Return the NumPy index of the elements of `x` that `index` picks along `axis`."""
+    size = x.shape[axis]
+    bad = (index >= size) | (index < (-size if wrap else 0))
+    if bad.any():
+        raise IndexError(f"{origin}: index {index[bad][0]} is out of range for size {size}.")
+    grid = np.indices(index.shape, sparse=True)
+    return (*grid[:axis], index, *grid[axis + 1 :])
+
+
+def _scatter(x: Array, index: Array, values: Array, **attrs: Any) -> Array:
+    out = x.copy()
+    out[_positions(x, index, **attrs)] = values
+    return out
+
+
+def _scatter_add(x: Array, index: Array, values: Array, **attrs: Any) -> Array:
+    out = x.copy()
+    np.add.at(out, _positions(x, index, **attrs), values)
+    return out
+
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    "fill": np.asarray,
+    "iota": lambda shape: np.arange(*shape),
+    "random_bits": philox,
+    "copy": lambda x: x,
+    "cast": lambda x: x,
+    "negative": np.negative,
+    "abs": np.abs,
+    "floor": np.floor,
+    "round": np.rint,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "floor_divide": np.floor_divide,
+    "remainder": np.remainder,
+    "pow": _pow,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "equal": np.equal,
+    "not_equal": np.not_equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+    "bitwise_left_shift": np.left_shift,
+    "bitwise_right_shift": np.right_shift,
+    "where": np.where,
+    "sum": lambda x, axes, keepdims: x.sum(axes, keepdims=keepdims),
+    "prod": lambda x, axes, keepdims: x.prod(axes, keepdims=keepdims),
+    "max": lambda x, axes, keepdims: x.max(axes, keepdims=keepdims),
+    "min": lambda x, axes, keepdims: x.min(axes, keepdims=keepdims),
+    "argmax": np.argmax,
+    "argmin": np.argmin,
+    "cumulative_sum": np.cumsum,
+    "argsort": _argsort,
+    "gather": lambda x, index, **attrs: x[_positions(x, index, **attrs)],
+    "scatter": _scatter,
+    "scatter_add": _scatter_add,
+    "matmul": np.matmul,
+}
+
+_NEED_SHAPE = {"iota", "random_bits"}
+
+# These only move elements, and a trip through float64 would change the bits of some NaNs.
+_EXACT = {"copy", "gather", "scatter"}
