@@ -1,0 +1,239 @@
+"""Runs one plugin's hooks in this process, and checks all that they hand back."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any, TypeVar
+
+import pluggy
+
+from tenplug.loader._discovery import Plugin
+from tenplug.loader._status import AVAILABLE, Report
+from tenplug.loader._wording import did_you_mean, sentences
+from tenplug.plugin import (
+    ARRAY_OPS,
+    CONTRACT,
+    NN_OPS,
+    BackendInfo,
+    BackendUnavailable,
+    DeviceInfo,
+    Hal,
+    Prepare,
+    _hooks,
+)
+
+_T = TypeVar("_T")
+
+_HOOKS = tuple(name for name in vars(_hooks) if name.startswith("tenplug_"))
+
+
+class Backend:
+    """A loaded backend. There is one object per name in a process.
+
+    Attributes:
+        kernels: `{op name: prepare}`, for the array and nn ops that this core knows.
+    """
+
+    def __init__(
+        self,
+        info: BackendInfo,
+        hal: Hal,
+        kernels: dict[str, Prepare],
+        devices: Sequence[DeviceInfo],
+    ) -> None:
+        self.name = info.name
+        self.info = info
+        self.hal = hal
+        self.kernels = kernels
+        self.devices = tuple(devices)
+
+    def __repr__(self) -> str:
+        return f"<loaded backend {self.name} {self.info.version}>"
+
+
+class Registration:
+    """One attempt to load a plugin, in two steps: `identify` is plain Python, `start` is not.
+
+    Neither raises anything but `KeyboardInterrupt`. A failure ends the attempt for good.
+
+    Attributes:
+        stage: What is running, or ran last, in words that follow "while".
+        report: The outcome, once there is one.
+        backend: Set when `start` has succeeded.
+    """
+
+    def __init__(self, plugin: Plugin) -> None:
+        self.plugin = plugin
+        self.stage = ""
+        self.info: BackendInfo | None = None
+        self.report: Report | None = None
+        self.backend: Backend | None = None
+        self._manager = pluggy.PluginManager("tenplug")
+
+    def enter(self, stage: str) -> None:
+        """Note that more of the plugin's code is about to run."""
+        self.stage = stage
+
+    def identify(self) -> None:
+        """Import the plugin, ask who it is, and check its hooks."""
+        if self.info or self.report:
+            return
+        with self._containing_failure():
+            self.enter(f"importing {self.plugin.target}")
+            module, _, attributes = self.plugin.target.partition(":")
+            root: object = importlib.import_module(module)
+            hooks = reduce(getattr, filter(None, attributes.split(".")), root)
+
+            # The specs come last: a plugin for a newer contract may break them with good reason.
+            self._manager = pluggy.PluginManager("tenplug")
+            self._manager.register(hooks, self.plugin.name)
+            if self._implements("tenplug_backend"):
+                self.info = self._ask_identity()
+                self._check_contract(self.info.contract)
+            self._check_hooks(hooks)
+
+    def start(self) -> Report:
+        """Run the remaining hooks, native code included."""
+        self.identify()
+        if not self.report:
+            with self._containing_failure():
+                self.report = self._start()
+        assert self.report
+        return self.report
+
+    def _start(self) -> Report:
+        assert self.info
+        if (answer := self._call("tenplug_preflight")) is not None:
+            raise self._fault(f"tenplug_preflight must return None or raise, not give {answer!r}")
+        hal = self._expect("tenplug_hal", self._call("tenplug_hal"), Hal)  # type: ignore[type-abstract]
+        if hal.host_memory and type(hal).host_view is Hal.host_view:
+            raise self._fault(f"{type(hal).__name__} sets host_memory but has no host_view")
+
+        self.enter("listing its devices")
+        devices = [self._expect("Hal.devices", device, DeviceInfo) for device in hal.devices()]
+        if not devices:
+            raise BackendUnavailable("it found no device", "Check that one is visible from here.")
+        architectures = tuple(map(str, hal.architectures()))
+
+        offered = {**self._kernels("tenplug_ops"), **self._kernels("tenplug_nn")}
+        kernels = {op: offered[op] for op in offered if op in ARRAY_OPS or op in NN_OPS}
+        ignored = tuple(sorted(offered.keys() - kernels.keys()))
+        self.backend = Backend(self.info, hal, kernels, devices)
+        return Report(AVAILABLE, "", "", self.info, tuple(devices), architectures, ignored)
+
+    def _ask_identity(self) -> BackendInfo:
+        self.enter("running tenplug_backend")
+        answer = self._manager.hook.tenplug_backend.get_hookimpls()[-1].function()
+        info = self._expect("tenplug_backend", answer, BackendInfo)
+        for field, kind in (("name", str), ("version", str), ("contract", int)):
+            self._expect(f"BackendInfo.{field}", getattr(info, field), kind)
+        if info.priority is not None:
+            self._expect("BackendInfo.priority", info.priority, int)
+        for field in ("environment", "files"):
+            items = getattr(info, field)
+            if not isinstance(items, tuple | list) or not all(isinstance(i, str) for i in items):
+                raise self._fault(f"BackendInfo.{field} must be a tuple of strings, not {items!r}")
+        if info.name.lower() != self.plugin.name:
+            raise self._fault(
+                f"its entry point is named {self.plugin.name!r}, but it calls itself {info.name!r}"
+            )
+        return info._replace(name=self.plugin.name)
+
+    def _check_contract(self, needed: int) -> None:
+        if needed > CONTRACT:
+            raise self._too_new(
+                f"it needs contract {needed}, and this tenplug offers contract {CONTRACT}"
+            )
+
+    def _check_hooks(self, hooks: object) -> None:
+        faults = []
+        for name in _HOOKS:
+            if self._implements(name):
+                continue
+            if hasattr(hooks, name):
+                faults.append(f"{name} is not marked with @hookimpl")
+            elif name in _hooks.REQUIRED_HOOKS:
+                faults.append(f"the required hook {name} is missing")
+        for name, caller in vars(self._manager.hook).items():
+            for hook in caller.get_hookimpls():
+                if name in _HOOKS and hook.argnames:
+                    faults.append(
+                        f"{name} takes no arguments, but asks for {', '.join(hook.argnames)}"
+                    )
+                elif name not in _HOOKS and not hook.optionalhook:
+                    faults.append(
+                        f"there is no hook {name} ({did_you_mean(name, _HOOKS)})".removesuffix(
+                            " ()"
+                        )
+                    )
+        if faults:
+            raise self._fault("; ".join(faults))
+        self._manager.add_hookspecs(_hooks)
+
+    def _kernels(self, hook: str) -> Mapping[str, Prepare]:
+        if not self._implements(hook):
+            return {}
+        table = self._expect(hook, self._call(hook), Mapping)  # type: ignore[type-abstract]
+        for op, prepare in table.items():
+            if not isinstance(op, str) or not callable(prepare):
+                raise self._fault(f"{hook} must map names to callables, not {op!r} to {prepare!r}")
+        return table
+
+    def _implements(self, hook: str) -> bool:
+        caller = getattr(self._manager.hook, hook, None)
+        return bool(caller and caller.get_hookimpls())
+
+    def _call(self, hook: str) -> Any:
+        self.enter(f"running {hook}")
+        return getattr(self._manager.hook, hook)()
+
+    def _expect(self, source: str, value: object, kind: type[_T]) -> _T:
+        if not isinstance(value, kind):
+            raise self._fault(f"expected {kind.__name__} from {source}, got {type(value).__name__}")
+        return value
+
+    def _fault(self, reason: str) -> BackendUnavailable:
+        fix = f"Upgrade {self.plugin.distribution}, or report this to its authors."
+        return BackendUnavailable(reason, fix, state="broken")
+
+    def _too_new(self, reason: str) -> BackendUnavailable:
+        fix = f"Upgrade tenplug, or install an older {self.plugin.distribution}."
+        return BackendUnavailable(reason, fix, state="wrong version")
+
+    @contextmanager
+    def _containing_failure(self) -> Iterator[None]:
+        flags = sys.getdlopenflags()
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not self.backend:
+                self.info = None  # Its checks may be unfinished, so the next attempt starts over.
+            raise
+        except BackendUnavailable as refusal:
+            self.report = Report(refusal.state, refusal.reason, refusal.fix, self.info)
+        except BaseException as error:  # A plugin may even call `sys.exit`.
+            import traceback
+
+            cause = self._diagnose(error)
+            trace = "".join(traceback.format_exception(error))
+            self.report = Report(cause.state, cause.reason, cause.fix, self.info, trace=trace)
+        finally:
+            sys.setdlopenflags(flags)
+
+    def _diagnose(self, error: BaseException) -> BackendUnavailable:
+        import traceback
+
+        summary = " ".join(traceback.format_exception_only(error)[-1].split())
+        reason = f"while {self.stage}, it raised {summary}"
+        if isinstance(error, ImportError) and error.name == "tenplug.plugin":
+            return self._too_new(reason)
+        return BackendUnavailable(reason, reinstall(self.plugin), state="broken")
+
+
+def reinstall(plugin: Plugin) -> str:
+    """Return the fix for a plugin that fails for no reason that the user could mend."""
+    return sentences(f"Reinstall or remove {plugin.distribution}; `tenplug doctor` shows more")

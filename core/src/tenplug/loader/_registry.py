@@ -1,0 +1,154 @@
+"""The backends of this process: trying each plugin once, and loading those that are used."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+from tenplug.loader._discovery import BUILT_IN, Plugin, installed, rescan
+from tenplug.loader._names import ALIASES, HOST, INSTALL_HINTS, REFERENCE, canonical
+from tenplug.loader._registration import Backend, Registration
+from tenplug.loader._status import AVAILABLE, NOT_INSTALLED, BackendStatus, Report
+from tenplug.loader._wording import did_you_mean, sentences
+from tenplug.plugin._errors import BackendError, UnknownBackendError
+
+lock = threading.RLock()
+"""Held while a plugin is tried or a backend is chosen. Replaced at `fork`, so never copy it."""
+
+_registrations: dict[str, Registration] = {}
+_by_spelling: dict[str, Backend] = {}
+
+
+def _replace_lock() -> None:
+    # The thread that held the lock does not exist in the child.
+    global lock
+    lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_replace_lock)
+
+
+def load(name: str) -> Backend:
+    """Return the backend of a device that is named in code. There is no failover."""
+    if isinstance(name, str) and (known := _by_spelling.get(name)):
+        return known
+    resolved = _resolve(name)
+    outcome = attempt(resolved)
+    if isinstance(outcome, Report):
+        raise BackendError(f"{resolved} is not usable: {outcome.explanation}")
+    _by_spelling[name] = outcome
+    return outcome
+
+
+def describe(name: str) -> BackendStatus:
+    """Return the status of the backend that `load(name)` would give, without loading it."""
+    resolved = _resolve(name)
+    return status_of(resolved, examine(resolved))
+
+
+def backends() -> list[BackendStatus]:
+    """Return the status of each installed backend, without loading any."""
+    rescan()
+    return [status_of(name, examine(name)) for name in installed().plugins]
+
+
+def loaded() -> list[Backend]:
+    """Return the backends that this process has loaded so far."""
+    return [entry.backend for entry in list(_registrations.values()) if entry.backend]
+
+
+def attempt(name: str) -> Backend | Report:
+    """Load a backend if that is safe, or say why not."""
+    with lock:
+        report = examine(name)
+        if report.state != AVAILABLE:
+            return report
+        registration = _registration(name)
+        report = registration.start()
+        return registration.backend or report
+
+
+def examine(name: str) -> Report:
+    """Find out whether a backend works."""
+    with lock:
+        return _without_trying(name) or _registration(name).start()
+
+
+def rank(name: str) -> int | Report | None:
+    """Return a plugin's priority, or its failure if it cannot even say that."""
+    with lock:
+        report = _without_trying(name)
+        if not report:
+            registration = _registration(name)
+            registration.identify()
+            if registration.info:
+                return registration.info.priority
+            report = registration.start()
+        return report.info.priority if report.info else report
+
+
+def status_of(name: str, report: Report) -> BackendStatus:
+    """Return the public form of a report."""
+    plugin = _plugin(name) or Plugin(name, "", "")
+    return BackendStatus(
+        name=name,
+        state=report.state,
+        reason=report.reason,
+        fix=report.fix,
+        version=report.info.version if report.info else plugin.version,
+        distribution=plugin.distribution,
+        devices=report.devices,
+        architectures=report.architectures,
+        ignored_ops=report.ignored_ops,
+    )
+
+
+def is_known(name: str) -> bool:
+    """Return whether a canonical name is that of an installed or a first-party backend."""
+    return name in INSTALL_HINTS or _plugin(name) is not None
+
+
+def _resolve(spelling: str) -> str:
+    if not isinstance(spelling, str):
+        raise TypeError(f"A backend's name must be a string, not {spelling!r}.")
+    if known := _by_spelling.get(spelling):
+        return known.name
+    name = canonical(spelling, installed().plugins)
+    if not is_known(name):
+        rescan()
+    if not is_known(name):
+        raise UnknownBackendError(examine(name).explanation)
+    return REFERENCE if name == HOST and not _plugin(name) else name
+
+
+def _plugin(name: str) -> Plugin | None:
+    if name in _registrations:
+        return _registrations[name].plugin
+    return BUILT_IN if name == REFERENCE else installed().plugins.get(name)
+
+
+def _registration(name: str) -> Registration:
+    plugin = _plugin(name)
+    assert plugin
+    if name not in _registrations:
+        _registrations[name] = Registration(plugin)
+    return _registrations[name]
+
+
+def _without_trying(name: str) -> Report | None:
+    """Return the verdict that needs none of the plugin's code to run, if there is one."""
+    if name in _registrations:
+        return _registrations[name].report
+    plugin = _plugin(name)
+    if plugin and plugin.rivals:
+        claimants = " and ".join((plugin.distribution, *plugin.rivals))
+        reason = f"the name {name!r} is claimed by {claimants}"
+        return Report("broken", reason, "Uninstall all but one of them.")
+    if plugin:
+        return None
+    if name in INSTALL_HINTS:
+        return Report(NOT_INSTALLED, "its plugin is not installed", INSTALL_HINTS[name])
+    names = installed().plugins
+    nearest = did_you_mean(name, [*names, *INSTALL_HINTS, *ALIASES])
+    fix = sentences(nearest, f"Installed: {', '.join(names)}")
+    return Report(NOT_INSTALLED, f"no plugin provides a backend named {name!r}", fix)

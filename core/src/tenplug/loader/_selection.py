@@ -1,0 +1,129 @@
+"""Chooses the default backend: the names that were asked for, in order, and then `auto`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tenplug.loader import _registry
+from tenplug.loader._discovery import installed, rescan
+from tenplug.loader._names import AUTO, HOST, INSTALL_HINTS, REFERENCE, canonical
+from tenplug.loader._registration import Backend
+from tenplug.loader._settings import SETTINGS, lookup, reread_files, setting
+from tenplug.loader._status import ABSENT_HARDWARE, BackendStatus, Report
+from tenplug.loader._wording import warn
+from tenplug.plugin._errors import BackendError, BackendWarning, UnknownBackendError
+
+_selected: Backend | None = None
+
+
+def selected() -> Backend:
+    """Return the default backend, which the first call chooses."""
+    return _selected or _select_once()
+
+
+def backend() -> BackendStatus:
+    """Return the status of the backend in use, choosing one if none has been chosen yet."""
+    name = selected().name
+    return _registry.status_of(name, _registry.examine(name))
+
+
+def use(names: str | Sequence[str] | None, *, strict: bool | None = None) -> BackendStatus:
+    """Choose the backend for new tensors, and return its status. Existing tensors keep theirs.
+
+    Args:
+        names: A name, or several to try in order, as a list or with commas. With None, the
+            environment and the settings files decide again.
+        strict: Whether to raise, and not go on to `auto`, if none of them works. By default the
+            `strict` setting decides.
+
+    If this raises, the previous choice stands.
+    """
+    global _selected
+    if not isinstance(names, str | Sequence | None):
+        raise TypeError(f"use: names must be a name, a list of names or None, not {names!r}.")
+    if not isinstance(strict, bool | None):
+        raise TypeError(f"use: strict must be True, False or None, not {strict!r}.")
+    with _registry.lock:
+        reread_files()
+        rescan()
+        _selected = _choose(names, strict)
+        return backend()
+
+
+def _select_once() -> Backend:
+    global _selected
+    with _registry.lock:
+        _selected = _selected or _choose(None, None)
+        return _selected
+
+
+def _choose(names: str | Sequence[str] | None, strict: bool | None) -> Backend:
+    if names is None:
+        search = Search(*lookup("backend"), setting("strict") if strict is None else strict)
+    else:
+        wanted = SETTINGS["backend"].parse(names, "use")
+        search = Search(wanted, "use", setting("strict") if strict is None else strict)
+    for name in search:
+        outcome = _registry.attempt(name)
+        if isinstance(outcome, Backend):
+            if message := search.warning(name):
+                warn(message, BackendWarning)
+            return outcome
+        search.reject(name, outcome)
+    raise search.error()
+
+
+class Search:
+    """The order in which backends are tried, and what the user is told about those that fail."""
+
+    def __init__(self, names: Sequence[str], source: str, strict: bool) -> None:
+        self._names = [canonical(name, installed().plugins) for name in names]
+        self._source = source
+        self._strict = strict
+        self._rejected: dict[str, Report] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        if not any(name == AUTO or _registry.is_known(name) for name in self._names):
+            unknown = _registry.examine(self._names[0])
+            raise UnknownBackendError(f"{self._source}: {unknown.explanation}")
+        for wanted in self._names if self._strict else [*self._names, AUTO]:
+            for name in self._by_priority() if wanted == AUTO else [wanted]:
+                if name not in self._rejected:
+                    yield name
+
+    def reject(self, name: str, report: Report) -> None:
+        """Note that a backend does not work."""
+        self._rejected[name] = report
+
+    def warning(self, chosen: str) -> str:
+        """Return all that the user should hear about this choice, as one message or none."""
+        lines = [
+            f"{name} is not usable, so {chosen} is used: {report.explanation}"
+            for name, report in self._rejected.items()
+            if name in self._names or report.state not in ABSENT_HARDWARE
+        ]
+        slow_unasked = chosen == REFERENCE and chosen not in self._names
+        if slow_unasked and HOST not in installed().plugins and HOST not in self._rejected:
+            lines.append(
+                f"The {REFERENCE} backend is slow, and the fast {HOST} backend is not installed."
+                f" {INSTALL_HINTS[HOST]}"
+            )
+        return "\n".join(lines)
+
+    def error(self) -> BackendError:
+        """Return the error for a search in which nothing worked."""
+        causes = "".join(f"\n  {name}: {r.explanation}" for name, r in self._rejected.items())
+        limit = ", and strict mode allows no other" if self._strict else ""
+        return BackendError(f"{self._source}: none of these backends is usable{limit}:{causes}")
+
+    def _by_priority(self) -> list[str]:
+        priorities = {}
+        for name in installed().plugins:
+            if name in self._rejected:
+                continue
+            rank = _registry.rank(name)
+            if isinstance(rank, Report):
+                self.reject(name, rank)
+            elif rank is not None:
+                priorities[name] = rank
+        return sorted(priorities, key=lambda name: -priorities[name])

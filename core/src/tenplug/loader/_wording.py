@@ -1,0 +1,32 @@
+"""Helpers that make messages read well and land where the user looks."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+def sentences(*parts: str) -> str:
+    """Join the parts that are not empty, each closed by a full stop unless it has its own."""
+    stripped = filter(None, map(str.strip, parts))
+    return " ".join(part if part[-1] in ".?!" else f"{part}." for part in stripped)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Return a question that offers the nearest spelling, or nothing if none is near."""
+    import difflib
+
+    # Swapped letters, the commonest slip, score badly in names as short as these.
+    candidates = list(known)
+    nearest = [name for name in candidates if sorted(name) == sorted(word)]
+    nearest += difflib.get_close_matches(word, candidates, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the innermost line that is not tenplug's own."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] == "tenplug":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
