@@ -20,6 +20,7 @@ from tenplug.plugin._hal import (
 )
 from tenplug.plugin._hooks import CONTRACT, BackendInfo, hookimpl
 from tenplug.plugin._kernels import Call, Launch, Prepare, Prepared
+from tenplug.plugin._library import load_extension, load_library
 from tenplug.plugin._nn_ops import NN_OPS
 from tenplug.plugin._schema import Schema
 from tenplug.plugin._spec import MAX_RANK, DeviceId, Spec, dense_strides
@@ -51,4 +52,6 @@ __all__ = [
     "Streams",
     "dense_strides",
     "hookimpl",
+    "load_extension",
+    "load_library",
 ]
