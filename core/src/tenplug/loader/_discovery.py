@@ -38,6 +38,11 @@ class Plugin(NamedTuple):
     metadata: str = ""
     rivals: tuple[str, ...] = ()
 
+    @property
+    def package(self) -> str:
+        """The top-level package, which can be located without importing anything."""
+        return self.target.partition(":")[0].partition(".")[0]
+
 
 BUILT_IN = Plugin(REFERENCE, "tenplug.reference", "tenplug")
 """Host fallbacks rest on this one, so neither lost metadata nor a rival may take it away."""

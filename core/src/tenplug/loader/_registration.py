@@ -13,7 +13,7 @@ import pluggy
 
 from tenplug.loader._discovery import Plugin
 from tenplug.loader._status import AVAILABLE, Report
-from tenplug.loader._wording import did_you_mean, sentences
+from tenplug.loader._wording import did_you_mean
 from tenplug.plugin import (
     ARRAY_OPS,
     CONTRACT,
@@ -24,6 +24,7 @@ from tenplug.plugin import (
     Hal,
     Prepare,
     _hooks,
+    _library,
 )
 
 _T = TypeVar("_T")
@@ -73,6 +74,7 @@ class Registration:
         self.report: Report | None = None
         self.backend: Backend | None = None
         self._manager = pluggy.PluginManager("tenplug")
+        self._libraries: list[dict[str, Any]] = []
 
     def enter(self, stage: str) -> None:
         """Note that more of the plugin's code is about to run."""
@@ -117,6 +119,9 @@ class Registration:
         devices = [self._expect("Hal.devices", device, DeviceInfo) for device in hal.devices()]
         if not devices:
             raise BackendUnavailable("it found no device", "Check that one is visible from here.")
+        for device in devices:
+            self._expect("DeviceInfo.name", device.name, str)
+            self._expect("DeviceInfo.total_memory", device.total_memory, int)
         architectures = tuple(map(str, hal.architectures()))
 
         offered = {**self._kernels("tenplug_ops"), **self._kernels("tenplug_nn")}
@@ -206,34 +211,49 @@ class Registration:
 
     @contextmanager
     def _containing_failure(self) -> Iterator[None]:
-        flags = sys.getdlopenflags()
+        flags, first_request = sys.getdlopenflags(), len(_library.journal)
         try:
             yield
         except KeyboardInterrupt:
-            if not self.backend:
-                self.info = None  # Its checks may be unfinished, so the next attempt starts over.
+            self.info = None  # Its checks may be unfinished, so the next attempt starts over.
             raise
         except BackendUnavailable as refusal:
             self.report = Report(refusal.state, refusal.reason, refusal.fix, self.info)
         except BaseException as error:  # A plugin may even call `sys.exit`.
-            import traceback
-
-            cause = self._diagnose(error)
-            trace = "".join(traceback.format_exception(error))
-            self.report = Report(cause.state, cause.reason, cause.fix, self.info, trace=trace)
+            self.report = self._diagnose(error)
         finally:
             sys.setdlopenflags(flags)
+        self._libraries += _library.journal[first_request:]
+        if self.report:
+            self.report = self.report._replace(libraries=tuple(self._libraries))
 
-    def _diagnose(self, error: BaseException) -> BackendUnavailable:
+    def _diagnose(self, error: BaseException) -> Report:
         import traceback
 
-        summary = " ".join(traceback.format_exception_only(error)[-1].split())
-        reason = f"while {self.stage}, it raised {summary}"
-        if isinstance(error, ImportError) and error.name == "tenplug.plugin":
-            return self._too_new(reason)
-        return BackendUnavailable(reason, reinstall(self.plugin), state="broken")
+        from tenplug.plugin._link_errors import recognise
+
+        reason = f"while {self.stage}, it raised {_summary(error)}"
+        cause = None
+        if isinstance(error, ImportError) and (error.name or "").startswith("tenplug.plugin"):
+            cause = self._too_new(reason)
+        elif isinstance(error, ImportError | OSError):
+            cause = recognise(str(error), getattr(error, "path", None) or "")
+        cause = cause or BackendUnavailable(reason, reinstall(self.plugin), state="broken")
+        trace = "".join(traceback.format_exception(error))
+        return Report(cause.state, cause.reason, cause.fix, self.info, trace=trace)
 
 
 def reinstall(plugin: Plugin) -> str:
     """Return the fix for a plugin that fails for no reason that the user could mend."""
-    return sentences(f"Reinstall or remove {plugin.distribution}; `tenplug doctor` shows more")
+    return f"Reinstall or remove {plugin.distribution}; `tenplug doctor` shows where it fails."
+
+
+def _summary(error: BaseException) -> str:
+    """Return an error on one line, followed by the first cause that it was raised from."""
+    root, seen = error, set()
+    while root.__cause__ and id(root) not in seen:
+        seen.add(id(root))
+        root = root.__cause__
+    links = (error,) if root is error else (error, root)
+    texts = (f"{type(link).__name__}: {link}".removesuffix(": ") for link in links)
+    return " ".join(", caused by ".join(texts).split())

@@ -8,7 +8,8 @@ import threading
 from tenplug.loader._discovery import BUILT_IN, Plugin, installed, rescan
 from tenplug.loader._names import ALIASES, HOST, INSTALL_HINTS, REFERENCE, canonical
 from tenplug.loader._registration import Backend, Registration
-from tenplug.loader._status import AVAILABLE, NOT_INSTALLED, BackendStatus, Report
+from tenplug.loader._settings import setting
+from tenplug.loader._status import AVAILABLE, NOT_INSTALLED, UNTRIED, BackendStatus, Report
 from tenplug.loader._wording import did_you_mean, sentences
 from tenplug.plugin._errors import BackendError, UnknownBackendError
 
@@ -68,23 +69,30 @@ def attempt(name: str) -> Backend | Report:
         return registration.backend or report
 
 
-def examine(name: str) -> Report:
-    """Find out whether a backend works."""
-    with lock:
-        return _without_trying(name) or _registration(name).start()
+def examine(name: str, *, ranking: bool = False, afresh_within: float = 0) -> Report:
+    """Find out whether a backend works: in a child process, unless that is off or impossible.
 
-
-def rank(name: str) -> int | Report | None:
-    """Return a plugin's priority, or its failure if it cannot even say that."""
+    Args:
+        ranking: Whether only its priority is wanted, so that the report may be `UNTRIED`.
+        afresh_within: Seconds in which a new child tries it, whatever cache and settings say.
+    """
     with lock:
-        report = _without_trying(name)
-        if not report:
-            registration = _registration(name)
-            registration.identify()
-            if registration.info:
-                return registration.info.priority
-            report = registration.start()
-        return report.info.priority if report.info else report
+        if name in _registrations and (report := _registrations[name].report):
+            return report
+        plugin = _plugin(name)
+        if plugin is None or plugin.rivals:
+            return _unloadable(name, plugin)
+        if plugin is not BUILT_IN and (afresh_within or setting("probe")):
+            from tenplug.loader._cache import probed
+
+            timeout = afresh_within or setting("probe_timeout")
+            if report := probed(plugin, timeout, ranking=ranking, afresh=bool(afresh_within)):
+                return report
+        registration = _registration(name)
+        registration.identify()
+        if ranking and not registration.report:
+            return Report(UNTRIED, info=registration.info)
+        return registration.start()
 
 
 def status_of(name: str, report: Report) -> BackendStatus:
@@ -135,17 +143,12 @@ def _registration(name: str) -> Registration:
     return _registrations[name]
 
 
-def _without_trying(name: str) -> Report | None:
-    """Return the verdict that needs none of the plugin's code to run, if there is one."""
-    if name in _registrations:
-        return _registrations[name].report
-    plugin = _plugin(name)
-    if plugin and plugin.rivals:
+def _unloadable(name: str, plugin: Plugin | None) -> Report:
+    """Return the report on a name that no distribution claims, or more than one."""
+    if plugin:
         claimants = " and ".join((plugin.distribution, *plugin.rivals))
         reason = f"the name {name!r} is claimed by {claimants}"
         return Report("broken", reason, "Uninstall all but one of them.")
-    if plugin:
-        return None
     if name in INSTALL_HINTS:
         return Report(NOT_INSTALLED, "its plugin is not installed", INSTALL_HINTS[name])
     names = installed().plugins

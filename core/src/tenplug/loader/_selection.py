@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from tenplug.loader import _registry
 from tenplug.loader._discovery import installed, rescan
 from tenplug.loader._names import AUTO, HOST, INSTALL_HINTS, REFERENCE, canonical
 from tenplug.loader._registration import Backend
-from tenplug.loader._settings import SETTINGS, lookup, reread_files, setting
+from tenplug.loader._settings import DEFAULT, SETTINGS, lookup, reread_files, setting
 from tenplug.loader._status import ABSENT_HARDWARE, BackendStatus, Report
 from tenplug.loader._wording import warn
 from tenplug.plugin._errors import BackendError, BackendWarning, UnknownBackendError
@@ -58,11 +59,11 @@ def _select_once() -> Backend:
 
 
 def _choose(names: str | Sequence[str] | None, strict: bool | None) -> Backend:
-    if names is None:
-        search = Search(*lookup("backend"), setting("strict") if strict is None else strict)
-    else:
-        wanted = SETTINGS["backend"].parse(names, "use")
-        search = Search(wanted, "use", setting("strict") if strict is None else strict)
+    wanted, source = (
+        lookup("backend") if names is None else (SETTINGS["backend"].parse(names, "use"), "use")
+    )
+    strict = setting("strict") if strict is None else strict
+    search = Search(wanted, source, strict, partial(_registry.examine, ranking=True))
     for name in search:
         outcome = _registry.attempt(name)
         if isinstance(outcome, Backend):
@@ -74,19 +75,24 @@ def _choose(names: str | Sequence[str] | None, strict: bool | None) -> Backend:
 
 
 class Search:
-    """The order in which backends are tried, and what the user is told about those that fail."""
+    """The order in which backends are tried, and what the user is told about those that fail.
 
-    def __init__(self, names: Sequence[str], source: str, strict: bool) -> None:
-        self._names = [canonical(name, installed().plugins) for name in names]
-        self._source = source
+    `source` is where `names` came from, and `identify` gives a report with a plugin's priority.
+    """
+
+    def __init__(
+        self, names: Sequence[str], source: str, strict: bool, identify: Callable[[str], Report]
+    ) -> None:
+        self.names = [canonical(name, installed().plugins) for name in names]
+        self._prefix = "" if source == DEFAULT else f"{source}: "
         self._strict = strict
+        self._identify = identify
         self._rejected: dict[str, Report] = {}
 
     def __iter__(self) -> Iterator[str]:
-        if not any(name == AUTO or _registry.is_known(name) for name in self._names):
-            unknown = _registry.examine(self._names[0])
-            raise UnknownBackendError(f"{self._source}: {unknown.explanation}")
-        for wanted in self._names if self._strict else [*self._names, AUTO]:
+        if not any(name == AUTO or _registry.is_known(name) for name in self.names):
+            raise UnknownBackendError(self._prefix + _registry.examine(self.names[0]).explanation)
+        for wanted in self.names if self._strict else [*self.names, AUTO]:
             for name in self._by_priority() if wanted == AUTO else [wanted]:
                 if name not in self._rejected:
                     yield name
@@ -100,9 +106,9 @@ class Search:
         lines = [
             f"{name} is not usable, so {chosen} is used: {report.explanation}"
             for name, report in self._rejected.items()
-            if name in self._names or report.state not in ABSENT_HARDWARE
+            if name in self.names or report.state not in ABSENT_HARDWARE
         ]
-        slow_unasked = chosen == REFERENCE and chosen not in self._names
+        slow_unasked = chosen == REFERENCE and chosen not in self.names
         if slow_unasked and HOST not in installed().plugins and HOST not in self._rejected:
             lines.append(
                 f"The {REFERENCE} backend is slow, and the fast {HOST} backend is not installed."
@@ -114,16 +120,16 @@ class Search:
         """Return the error for a search in which nothing worked."""
         causes = "".join(f"\n  {name}: {r.explanation}" for name, r in self._rejected.items())
         limit = ", and strict mode allows no other" if self._strict else ""
-        return BackendError(f"{self._source}: none of these backends is usable{limit}:{causes}")
+        return BackendError(f"{self._prefix}none of these backends is usable{limit}:{causes}")
 
     def _by_priority(self) -> list[str]:
         priorities = {}
         for name in installed().plugins:
             if name in self._rejected:
                 continue
-            rank = _registry.rank(name)
-            if isinstance(rank, Report):
-                self.reject(name, rank)
-            elif rank is not None:
-                priorities[name] = rank
+            report = self._identify(name)
+            if report.info is None:
+                self.reject(name, report)
+            elif report.info.priority is not None:
+                priorities[name] = report.info.priority
         return sorted(priorities, key=lambda name: -priorities[name])

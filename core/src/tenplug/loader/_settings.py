@@ -59,11 +59,10 @@ def _policy(value: object) -> str:
 class Setting:
     """One setting. `convert` cleans a value, or raises `ValueError` with what it should be."""
 
-    def __init__(self, key: str, default: Any, convert: Callable[[object], Any], meaning: str):
+    def __init__(self, key: str, default: Any, convert: Callable[[object], Any]) -> None:
         self.key = key
         self.variable = f"TENPLUG_{key.upper()}"
         self.default = default
-        self.meaning = meaning
         self._convert = convert
 
     def parse(self, value: object, source: str) -> Any:
@@ -77,11 +76,11 @@ class Setting:
 SETTINGS = {
     entry.key: entry
     for entry in (
-        Setting("backend", (AUTO,), _names, "the backends to try, in order"),
-        Setting("strict", False, _switch, "fail rather than use a backend that is not listed"),
-        Setting("fallback", "warn", _policy, "when an op runs on the host: warn, allow or error"),
-        Setting("probe", True, _switch, "try a plugin in a child process before loading it"),
-        Setting("probe_timeout", 30.0, _seconds, "the seconds that this child may take"),
+        Setting("backend", (AUTO,), _names),
+        Setting("strict", False, _switch),
+        Setting("fallback", "warn", _policy),
+        Setting("probe", True, _switch),
+        Setting("probe_timeout", 30.0, _seconds),
     )
 }
 
@@ -103,6 +102,13 @@ def lookup(key: str) -> tuple[Any, str]:
 def reread_files() -> None:
     """Make the next look-up read the settings files again."""
     _from_files.cache_clear()
+
+
+def as_text(value: Any) -> str:
+    """Return a value as it would be written in a variable."""
+    if isinstance(value, tuple | list):
+        return ",".join(value)
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
 def canonical_key(spelling: str) -> str:

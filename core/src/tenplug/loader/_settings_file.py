@@ -58,7 +58,8 @@ class SettingsFile:
             document = tomllib.loads(re.sub(r"\r\n?", "\n", self.text))
         except tomllib.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
-        return self.table_in(document)
+        table: Mapping[str, Any] | None = self.table_in(document)
+        return table
 
     def table_in(self, document: Any) -> Any:
         """Return the part of a parsed document that holds the settings, if any does."""

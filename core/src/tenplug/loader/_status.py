@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tenplug.loader._wording import sentences
 from tenplug.plugin import BackendInfo, DeviceInfo
 
 AVAILABLE = "available"
 NOT_INSTALLED = "not installed"
+CRASHED = "crashed"
+
+UNTRIED = "untried"
+"""Of a plugin that has only been asked who it is. Users never see this state."""
+
+FAULTS = ("wrong version", "broken", CRASHED)
 
 ABSENT_HARDWARE = ("no device", "no driver")
 """The states that are nobody's fault, which `auto` passes over in silence."""
@@ -20,6 +27,8 @@ class Report(NamedTuple):
 
     Attributes:
         info: None if the plugin failed before it said who it is.
+        libraries: What it asked `load_library` and `load_extension` for, and how that went.
+        mapped: The shared libraries that came into the probe's child with it.
         trace: For its author: a traceback, or the last output of a child that died.
     """
 
@@ -30,6 +39,8 @@ class Report(NamedTuple):
     devices: tuple[DeviceInfo, ...] = ()
     architectures: tuple[str, ...] = ()
     ignored_ops: tuple[str, ...] = ()
+    libraries: tuple[dict[str, Any], ...] = ()
+    mapped: tuple[str, ...] = ()
     trace: str = ""
 
     @property
@@ -37,8 +48,37 @@ class Report(NamedTuple):
         """The cause and the fix, as sentences."""
         return sentences(self.reason, self.fix)
 
+    def to_json(self) -> dict[str, Any]:
+        """Return the report in types that JSON can hold."""
+        return {key: plain(value) for key, value in self._asdict().items()}
 
-@dataclass(frozen=True, repr=False, eq=True, kw_only=True)
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Report:
+        """Undo `to_json`."""
+        fields = _with_tuples(data)
+        fields["info"] = data["info"] and BackendInfo(**_with_tuples(data["info"]))
+        fields["devices"] = tuple(DeviceInfo(**_with_tuples(device)) for device in data["devices"])
+        return cls(**fields)
+
+
+def plain(value: Any) -> Any:
+    """Return `value` in types that JSON can hold, with text for whatever has no such form."""
+    if isinstance(value, BackendInfo | DeviceInfo):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    if isinstance(value, str | int | float | None):
+        return value
+    return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
 class BackendStatus:
     """Whether a backend works on this machine and, if not, why.
 
@@ -59,7 +99,7 @@ class BackendStatus:
     fix: str = ""
     version: str = ""
     distribution: str = ""
-    devices: tuple[DeviceInfo, ...] = ()
+    devices: tuple[DeviceInfo, ...] = field(default=(), hash=False)
     architectures: tuple[str, ...] = ()
     ignored_ops: tuple[str, ...] = ()
 
