@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -20,6 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.command is None:
         parser.print_help()
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Paths and the messages of drivers may hold anything.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -44,14 +48,74 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = commands.add_parser("demo", help="train a small network on handwritten digits")
     demo.add_argument("--epochs", type=_positive, metavar="N", help="passes over the data")
-    demo.set_defaults(run=_demo)
+    demo.set_defaults(run=_run_demo)
+
+    doctor = commands.add_parser("doctor", help="try every backend, and say what is wrong")
+    doctor.add_argument("--json", action="store_true", help="print the report as JSON")
+    doctor.add_argument(
+        "--require",
+        action="append",
+        default=[],
+        type=_name,
+        metavar="BACKEND",
+        help="exit with status 1 unless this backend works; may be repeated",
+    )
+    doctor.set_defaults(run=_run_doctor)
+
+    _add_config(commands.add_parser("config", help="show, set or unset settings"))
     return parser
 
 
-def _demo(arguments: argparse.Namespace) -> int:
+def _add_config(config: argparse.ArgumentParser) -> None:
+    config.set_defaults(run=_run_config)
+    actions = config.add_subparsers(dest="action", title="actions", metavar="ACTION")
+    actions.add_parser("show", help="list each setting with its source (the default)")
+    get = actions.add_parser("get", help="print one value")
+    set_ = actions.add_parser("set", help="write a setting to your settings file")
+    unset = actions.add_parser("unset", help="remove a setting from your settings file")
+    for action in (get, set_, unset):
+        action.add_argument("key", help="a setting, as `tenplug config` lists them")
+    set_.add_argument("value", nargs="+", help="its value; backend takes several names")
+    for action in (set_, unset):
+        action.add_argument(
+            "--project",
+            action="store_true",
+            help="edit the nearest project's settings instead, or a new ./tenplug.toml",
+        )
+
+
+def _run_demo(arguments: argparse.Namespace) -> int:
     from tenplug.cli._demo import run
 
     return run(arguments.epochs)
+
+
+def _run_doctor(arguments: argparse.Namespace) -> int:
+    from tenplug.cli._doctor import run
+
+    return run(as_json=arguments.json, require=arguments.require)
+
+
+def _run_config(arguments: argparse.Namespace) -> int:
+    from tenplug.cli import _config
+
+    match arguments.action:
+        case "get":
+            _config.get(arguments.key)
+        case "set":
+            _config.set_value(arguments.key, " ".join(arguments.value), project=arguments.project)
+        case "unset":
+            _config.unset(arguments.key, project=arguments.project)
+        case _:
+            _config.show()
+    return 0
+
+
+def _name(text: str) -> str:
+    # A health check whose variable is empty must not pass.
+    if not text.strip(" ,;"):
+        raise argparse.ArgumentTypeError("needs the name of a backend")
+    return text
 
 
 def _positive(text: str) -> int:
