@@ -52,6 +52,8 @@ class SettingsFile:
         # A mistake in a `pyproject.toml` that does not configure tenplug is not ours to report.
         if self.shared and not ("tenplug" in self.text and re.search(_MENTION, self.text)):
             return None
+        if not self.text.strip():
+            return {}
         import tomllib
 
         try:
