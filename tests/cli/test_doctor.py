@@ -59,6 +59,7 @@ def test_the_text_has_devices_causes_fixes_and_the_deciding_setting(box):
     ):
         assert expected in text
     assert "\x1b" not in text
+    assert "pluggy" not in text
 
 
 def test_output_that_must_be_ascii(box):

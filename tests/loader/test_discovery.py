@@ -71,13 +71,16 @@ def test_an_entry_point_may_name_an_object(box):
 
 
 def test_use_notices_a_plugin_installed_since_the_start(box):
-    box.install("toy", site=box.root / "extra")
+    box.install("cpu", site=box.root / "extra")
     setup = f"""
         import shutil
-        loader.use("reference")
+        assert loader.load("cpu").name == loader.use("reference").name
         shutil.copytree({str(box.root / "extra")!r}, {str(box.site)!r}, dirs_exist_ok=True)
     """
-    assert box.evaluate("loader.use('toy').name", setup).value == "toy"
+    assert (
+        box.evaluate("[loader.use('cpu').name, loader.load('cpu').name]", setup).value
+        == ["cpu"] * 2
+    )
 
 
 def test_a_plugin_that_only_this_process_can_import_is_loaded_here(box):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from tenplug.cli._checkup import Document, checkup
@@ -44,9 +43,9 @@ def _report(document: Document) -> Iterator[str]:
             yield ""
         yield _headline(backend, width, chosen=backend["name"] == document["chosen"])
         yield from (_row(label, text, indent=6) for label, text in _facts(backend) if text)
-        last_lines = "\n".join(backend["trace"].strip().splitlines()[-_TRACE_LINES:])
-        if last_lines:
-            yield styled(textwrap.indent(last_lines, f"      {symbol('│', '|')} "), "dim")
+        trace = [line for line in backend["trace"].splitlines() if line.strip()]
+        for line in trace[-_TRACE_LINES:]:
+            yield styled(f"      {symbol('│', '|')} {line}", "dim")
 
     yield _heading("Settings")
     settings = document["settings"].items()

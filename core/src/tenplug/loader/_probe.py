@@ -14,7 +14,7 @@ from typing import Any
 
 from tenplug.loader._child import MARK
 from tenplug.loader._discovery import Plugin, search_path
-from tenplug.loader._registration import reinstall
+from tenplug.loader._registration import reinstall, without_machinery
 from tenplug.loader._status import CRASHED, Report
 
 _BOOTSTRAP = (
@@ -29,7 +29,8 @@ _INHERITED_FLAGS = {
     "dont_write_bytecode": "-B",
 }
 _POLL_SECONDS = 0.05
-_KEPT_OUTPUT_BYTES = 4096
+_KEPT_OUTPUT_BYTES = 1 << 15
+_KEPT_OUTPUT_LINES = 40
 
 
 def probe(plugin: Plugin, timeout: float, *, ranking: bool = False) -> Report | None:
@@ -70,7 +71,9 @@ def probe(plugin: Plugin, timeout: float, *, ranking: bool = False) -> Report | 
     if status is not None and (words := _last_words(output)):
         reason = f"{reason}, after printing {words!r}"
     info = Report.from_json(last["report"]).info if last else None
-    return Report(CRASHED, reason, fix, info, trace=output)
+    lines = output.partition("\nExtension modules:")[0].splitlines(keepends=True)
+    trace = without_machinery(lines[-_KEPT_OUTPUT_LINES:])
+    return Report(CRASHED, reason, fix, info, trace=trace)
 
 
 def _can_start_python() -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeVar
@@ -239,13 +239,21 @@ class Registration:
         elif isinstance(error, ImportError | OSError):
             cause = recognise(str(error), getattr(error, "path", None) or "")
         cause = cause or BackendUnavailable(reason, reinstall(self.plugin), state="broken")
-        trace = "".join(traceback.format_exception(error))
+        trace = without_machinery(traceback.format_exception(error))
         return Report(cause.state, cause.reason, cause.fix, self.info, trace=trace)
 
 
 def reinstall(plugin: Plugin) -> str:
     """Return the fix for a plugin that fails for no reason that the user could mend."""
-    return f"Reinstall or remove {plugin.distribution}; `tenplug doctor` shows where it fails."
+    return f"Reinstall or remove {plugin.distribution}, or show `tenplug doctor` to its authors."
+
+
+def without_machinery(entries: Iterable[str]) -> str:
+    """Join the entries of a traceback, leaving out the frames that lead to the plugin's code."""
+    packages = (__file__, pluggy.__file__, importlib.__file__)
+    places = ("<frozen ", "<string>", *(f"{file.rpartition('/')[0]}/" for file in packages))
+    ours = tuple(f'  File "{place}' for place in places)
+    return "".join(entry for entry in entries if not entry.startswith(ours))
 
 
 def _summary(error: BaseException) -> str:

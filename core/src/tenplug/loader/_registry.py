@@ -49,13 +49,20 @@ def describe(name: str) -> BackendStatus:
 
 def backends() -> list[BackendStatus]:
     """Return the status of each installed backend, without loading any."""
-    rescan()
+    refresh()
     return [status_of(name, examine(name)) for name in installed().plugins]
 
 
 def loaded() -> list[Backend]:
     """Return the backends that this process has loaded so far."""
     return [entry.backend for entry in list(_registrations.values()) if entry.backend]
+
+
+def refresh() -> None:
+    """Notice what has been installed since the last look, which may change what a name means."""
+    with lock:
+        rescan()
+        _by_spelling.clear()
 
 
 def attempt(name: str) -> Backend | Report:
@@ -123,7 +130,7 @@ def _resolve(spelling: str) -> str:
         return known.name
     name = canonical(spelling, installed().plugins)
     if not is_known(name):
-        rescan()
+        refresh()
     if not is_known(name):
         raise UnknownBackendError(examine(name).explanation)
     return REFERENCE if name == HOST and not _plugin(name) else name

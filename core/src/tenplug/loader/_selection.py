@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from tenplug.loader import _registry
-from tenplug.loader._discovery import installed, rescan
+from tenplug.loader._discovery import installed
 from tenplug.loader._names import AUTO, HOST, INSTALL_HINTS, REFERENCE, canonical
 from tenplug.loader._registration import Backend
 from tenplug.loader._settings import DEFAULT, SETTINGS, lookup, reread_files, setting
@@ -46,7 +46,7 @@ def use(names: str | Sequence[str] | None, *, strict: bool | None = None) -> Bac
         raise TypeError(f"use: strict must be True, False or None, not {strict!r}.")
     with _registry.lock:
         reread_files()
-        rescan()
+        _registry.refresh()
         _selected = _choose(names, strict)
         return backend()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from tenplug.loader._wording import sentences
@@ -78,8 +78,8 @@ def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
-class BackendStatus:
+# Not a dataclass, whose import and creation would add a third to the loader's import time.
+class BackendStatus(SimpleNamespace):
     """Whether a backend works on this machine and, if not, why.
 
     Attributes:
@@ -95,13 +95,13 @@ class BackendStatus:
 
     name: str
     state: str
-    reason: str = ""
-    fix: str = ""
-    version: str = ""
-    distribution: str = ""
-    devices: tuple[DeviceInfo, ...] = field(default=(), hash=False)
-    architectures: tuple[str, ...] = ()
-    ignored_ops: tuple[str, ...] = ()
+    reason: str
+    fix: str
+    version: str
+    distribution: str
+    devices: tuple[DeviceInfo, ...]
+    architectures: tuple[str, ...]
+    ignored_ops: tuple[str, ...]
 
     def __repr__(self) -> str:
         title = f"{self.name} {self.version}".strip()

@@ -6,6 +6,8 @@ import sys
 import warnings
 from collections.abc import Iterable
 
+_NOT_THE_USERS = ("tenplug", "contextlib", "functools", "importlib")
+
 
 def sentences(*parts: str) -> str:
     """Join the parts that are not empty, each closed by a full stop unless it has its own."""
@@ -25,8 +27,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the innermost line that is not tenplug's own."""
+    """Warn at the innermost line of the user's own code."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] == "tenplug":
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_USERS:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
