@@ -22,8 +22,9 @@ def test_a_working_plugin_and_absent_hardware_are_remembered_for_good(box, prefl
     assert [probes(box), probes(box), probes(box, LATER)] == [1, 0, 0]
 
 
-def test_a_crash_is_remembered_for_some_minutes(box):
-    box.install("toy", hal=SEGFAULT)
+@pytest.mark.parametrize("code", [SEGFAULT, NO_DEVICE])
+def test_a_crash_or_a_refusal_at_import_is_remembered_for_some_minutes(box, code):
+    box.install("toy", at_import=code)
     assert [probes(box), probes(box), probes(box, LATER)] == [1, 0, 1]
 
 

@@ -54,7 +54,8 @@ def probed(
 
 
 def _is_current(entry: _Entry, report: Report, timeout: float) -> bool:
-    if report.state in FAULTS:
+    # A plugin that gave up before it said who it is has not said what its verdict depends on.
+    if report.state in FAULTS or report.info is None:
         return bool(
             abs(time.time() - entry["time"]) < FAULT_SECONDS and timeout <= entry["timeout"]
         )

@@ -96,7 +96,9 @@ class Registration:
             if self._implements("tenplug_backend"):
                 self.info = self._ask_identity()
                 self._check_contract(self.info.contract)
-            self._check_hooks(hooks)
+            if faults := "; ".join(self._faults_of(hooks)):
+                raise self._fault(faults)
+            self._manager.add_hookspecs(_hooks)
 
     def start(self) -> Report:
         """Run the remaining hooks, native code included."""
@@ -154,30 +156,19 @@ class Registration:
                 f"it needs contract {needed}, and this tenplug offers contract {CONTRACT}"
             )
 
-    def _check_hooks(self, hooks: object) -> None:
-        faults = []
+    def _faults_of(self, hooks: object) -> Iterator[str]:
         for name in _HOOKS:
-            if self._implements(name):
-                continue
-            if hasattr(hooks, name):
-                faults.append(f"{name} is not marked with @hookimpl")
-            elif name in _hooks.REQUIRED_HOOKS:
-                faults.append(f"the required hook {name} is missing")
+            if hasattr(hooks, name) and not self._implements(name):
+                yield f"{name} is not marked with @hookimpl"
+            elif name in _hooks.REQUIRED_HOOKS and not self._implements(name):
+                yield f"the required hook {name} is missing"
         for name, caller in vars(self._manager.hook).items():
             for hook in caller.get_hookimpls():
                 if name in _HOOKS and hook.argnames:
-                    faults.append(
-                        f"{name} takes no arguments, but asks for {', '.join(hook.argnames)}"
-                    )
+                    yield f"{name} takes no arguments, but asks for {', '.join(hook.argnames)}"
                 elif name not in _HOOKS and not hook.optionalhook:
-                    faults.append(
-                        f"there is no hook {name} ({did_you_mean(name, _HOOKS)})".removesuffix(
-                            " ()"
-                        )
-                    )
-        if faults:
-            raise self._fault("; ".join(faults))
-        self._manager.add_hookspecs(_hooks)
+                    nearest = did_you_mean(name, _HOOKS)
+                    yield f"there is no hook {name}" + (f" ({nearest})" if nearest else "")
 
     def _kernels(self, hook: str) -> Mapping[str, Prepare]:
         if not self._implements(hook):
