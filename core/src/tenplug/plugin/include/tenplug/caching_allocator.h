@@ -1,0 +1,235 @@
+// An allocator that keeps freed memory for reuse, over any source of raw memory.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <new>
+#include <optional>
+#include <string>
+
+namespace tenplug {
+
+// The figures of `tenplug.plugin.MemoryStats`.
+struct MemoryStats {
+  size_t allocated = 0;
+  size_t reserved = 0;
+  size_t peak_allocated = 0;
+  size_t peak_reserved = 0;
+  size_t allocations = 0;
+  size_t cache_hits = 0;
+  std::optional<size_t> limit;
+};
+
+class OutOfMemory : public std::bad_alloc {
+ public:
+  OutOfMemory(size_t requested, const MemoryStats& stats)
+      : message_("out of memory: cannot allocate " + std::to_string(requested) + " bytes with " +
+                 std::to_string(stats.allocated) + " bytes in use" +
+                 (stats.limit ? " and a limit of " + std::to_string(*stats.limit) + "." : ".")) {}
+
+  const char* what() const noexcept override { return message_.c_str(); }
+
+ private:
+  std::string message_;
+};
+
+// Thread-safe. `Source` provides:
+//
+//   void* acquire(size_t bytes);  // Null if there is no room.
+//   void release(void* data, size_t bytes);
+//   struct Notes;                 // What the backend records on a block, such as its streams.
+//
+// Requests are rounded up to a size class, and a freed block serves only its own class. Blocks are
+// never split, so each can go back to the source alone.
+template <class Source>
+class CachingAllocator {
+ public:
+  class Block {
+   public:
+    char* data() const { return data_; }
+    size_t size() const { return size_; }
+
+    void retain() { references_.fetch_add(1, std::memory_order_relaxed); }
+    void release() {
+      if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) owner_->recycle(this);
+    }
+
+    typename Source::Notes notes;
+
+   private:
+    friend CachingAllocator;
+
+    CachingAllocator* owner_ = nullptr;
+    char* data_ = nullptr;
+    size_t size_ = 0;
+    int size_class_ = 0;
+    std::atomic<size_t> references_ = 0;
+    uint64_t freed_at_ = 0;
+    Block* next_ = nullptr;
+    Block* previous_ = nullptr;
+  };
+
+  // The cache holds at most `cache_limit` bytes, and gives up the blocks that were freed first.
+  CachingAllocator(Source source, size_t cache_limit)
+      : source_(std::move(source)), cache_limit_(cache_limit) {}
+
+  // Returns a block with one reference, or throws OutOfMemory after emptying the cache.
+  Block* allocate(size_t bytes) {
+    std::lock_guard lock(mutex_);
+    if (bytes > kLargestRequest) throw OutOfMemory(bytes, stats_);
+    const int size_class = class_of(bytes);
+    Block* block = bins_[size_class].newest;
+    if (block) {
+      unlink(block);
+      ++stats_.cache_hits;
+    } else {
+      block = reserve(size_class, bytes);
+    }
+    block->size_ = bytes;
+    block->references_.store(1, std::memory_order_relaxed);
+    ++stats_.allocations;
+    stats_.allocated += bytes;
+    stats_.peak_allocated = std::max(stats_.peak_allocated, stats_.allocated);
+    return block;
+  }
+
+  MemoryStats stats() {
+    std::lock_guard lock(mutex_);
+    return stats_;
+  }
+
+  void reset_peaks(bool allocated, bool reserved) {
+    std::lock_guard lock(mutex_);
+    if (allocated) stats_.peak_allocated = stats_.allocated;
+    if (reserved) stats_.peak_reserved = stats_.reserved;
+  }
+
+  void empty_cache() {
+    std::lock_guard lock(mutex_);
+    shrink_cache_to(0);
+  }
+
+  void set_limit(std::optional<size_t> bytes) {
+    std::lock_guard lock(mutex_);
+    stats_.limit = bytes;
+    // A cache hit does not look at the limit, so the cache must fit under it.
+    make_room_for(0);
+  }
+
+  // To hold across `fork`, so that the child finds the lists in order.
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  // Classes step by 64 bytes up to 512 and then by a quarter of a power of two, so that rounding
+  // wastes less than a fifth of a large block.
+  static constexpr int kUnitBits = 6;
+  static constexpr int kStepBits = 2;
+  static constexpr size_t kLargestRequest = size_t{1} << 60;
+  static constexpr int kClasses = 64 << kStepBits;
+
+  static int class_of(size_t bytes) {
+    const size_t units = (std::max<size_t>(bytes, 1) - 1) >> kUnitBits;
+    const int shift = std::max(static_cast<int>(std::bit_width(units)) - kStepBits - 1, 0);
+    return (shift << kStepBits) + static_cast<int>(units >> shift);
+  }
+
+  static size_t capacity_of(int size_class) {
+    const int shift = std::max((size_class >> kStepBits) - 1, 0);
+    return static_cast<size_t>(size_class - (shift << kStepBits) + 1) << (shift + kUnitBits);
+  }
+
+  Block* reserve(int size_class, size_t requested) {
+    const size_t capacity = capacity_of(size_class);
+    if (!make_room_for(capacity)) throw OutOfMemory(requested, stats_);
+    void* data = source_.acquire(capacity);
+    if (!data) {
+      shrink_cache_to(0);
+      data = source_.acquire(capacity);
+    }
+    Block* block = data ? new (std::nothrow) Block : nullptr;
+    if (!block) {
+      if (data) source_.release(data, capacity);
+      throw OutOfMemory(requested, stats_);
+    }
+    block->owner_ = this;
+    block->data_ = static_cast<char*>(data);
+    block->size_class_ = size_class;
+    stats_.reserved += capacity;
+    stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved);
+    return block;
+  }
+
+  void recycle(Block* block) {
+    std::lock_guard lock(mutex_);
+    stats_.allocated -= block->size_;
+    const bool over_limit = stats_.limit && stats_.reserved > *stats_.limit;
+    if (over_limit || capacity_of(block->size_class_) > cache_limit_) return destroy(block);
+    link(block);
+    shrink_cache_to(cache_limit_);
+  }
+
+  bool make_room_for(size_t bytes) {
+    if (!stats_.limit) return true;
+    const size_t needed = stats_.reserved - cached_ + bytes;
+    shrink_cache_to(*stats_.limit - std::min(needed, *stats_.limit));
+    return needed <= *stats_.limit;
+  }
+
+  void shrink_cache_to(size_t bytes) {
+    while (cached_ > bytes) {
+      Block* oldest = nullptr;
+      for (const Bin& bin : bins_) {
+        if (bin.oldest && (!oldest || bin.oldest->freed_at_ < oldest->freed_at_)) {
+          oldest = bin.oldest;
+        }
+      }
+      unlink(oldest);
+      destroy(oldest);
+    }
+  }
+
+  void destroy(Block* block) {
+    const size_t capacity = capacity_of(block->size_class_);
+    source_.release(block->data_, capacity);
+    stats_.reserved -= capacity;
+    delete block;
+  }
+
+  void link(Block* block) {
+    Bin& bin = bins_[block->size_class_];
+    block->freed_at_ = ++clock_;
+    block->previous_ = nullptr;
+    block->next_ = bin.newest;
+    (bin.newest ? bin.newest->previous_ : bin.oldest) = block;
+    bin.newest = block;
+    cached_ += capacity_of(block->size_class_);
+  }
+
+  void unlink(Block* block) {
+    Bin& bin = bins_[block->size_class_];
+    (block->previous_ ? block->previous_->next_ : bin.newest) = block->next_;
+    (block->next_ ? block->next_->previous_ : bin.oldest) = block->previous_;
+    cached_ -= capacity_of(block->size_class_);
+  }
+
+  // The free blocks of one class. The newest is reused first, as it may still be in a cache.
+  struct Bin {
+    Block* newest = nullptr;
+    Block* oldest = nullptr;
+  };
+
+  std::mutex mutex_;
+  Source source_;
+  const size_t cache_limit_;
+  size_t cached_ = 0;
+  uint64_t clock_ = 0;
+  MemoryStats stats_;
+  std::array<Bin, kClasses> bins_;
+};
+
+}  // namespace tenplug
