@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.20)
+project(tenplug_cpu LANGUAGES CXX)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(all_isas baseline avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(all_isas baseline neon)
+else()
+  set(all_isas baseline)
+endif()
+set(TENPLUG_ISAS "${all_isas}" CACHE STRING "The instruction sets to build kernels for")
+set(TENPLUG_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
+
+# What each needs of the processor is in src/tenplug_cpu/_isa.py.
+set(flags_baseline "")
+set(flags_avx2 -mavx2 -mfma)
+set(flags_avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+# GCC's first scheduling pass makes the micro-kernel spill.
+set(flags_neon -DTENPLUG_NEON $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+include_directories(csrc include)
+# Nobody reads errno or the floating-point flags, and neither option changes a result.
+add_compile_options(-Wall -Wextra -Wno-psabi -fno-math-errno -fno-trapping-math)
+
+if(TENPLUG_SANITIZE)
+  add_compile_options(-fsanitize=${TENPLUG_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${TENPLUG_SANITIZE})
+  if(TENPLUG_SANITIZE MATCHES "address")
+    add_compile_definitions(TENPLUG_EXACT_ALLOCATIONS)
+  endif()
+endif()
+
+# All that does not depend on the instruction set is compiled once.
+file(GLOB portable_sources CONFIGURE_DEPENDS csrc/layout/*.cpp csrc/ops/*.cpp csrc/runtime/*.cpp)
+add_library(portable OBJECT
+  ${portable_sources} csrc/python/hal.cpp csrc/python/kernels.cpp csrc/python/module.cpp)
+target_link_libraries(portable PRIVATE pybind11::headers Python::Module)
+set_source_files_properties(csrc/python/kernels.cpp csrc/python/module.cpp
+  PROPERTIES COMPILE_OPTIONS -O1)
+
+function(add_extension name)
+  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
+  # The standard library's templates stay visible whatever the preset says.
+  if(APPLE)
+    target_link_options(${name} PRIVATE LINKER:-exported_symbol,_PyInit_${name})
+  else()
+    set(exports ${CMAKE_CURRENT_BINARY_DIR}/${name}.exports)
+    file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: PyInit_${name}; local: *; };\n")
+    target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+  endif()
+  install(TARGETS ${name} LIBRARY DESTINATION tenplug_cpu)
+endfunction()
+
+# Each instruction set is a whole module. Within one library the linker would keep a single copy of
+# each inline function, and could hand baseline code the AVX-512 one.
+file(GLOB simd_sources CONFIGURE_DEPENDS csrc/simd/*.cpp)
+foreach(isa IN LISTS TENPLUG_ISAS)
+  if(NOT isa IN_LIST all_isas)
+    message(FATAL_ERROR "TENPLUG_ISAS: ${isa} is not one of ${all_isas}.")
+  endif()
+  add_extension(_native_${isa} ${simd_sources} csrc/python/entry.cpp $<TARGET_OBJECTS:portable>)
+  target_compile_definitions(_native_${isa} PRIVATE TENPLUG_ENTRY=PyInit__native_${isa})
+  target_compile_options(_native_${isa} PRIVATE ${flags_${isa}} -ffp-contract=fast
+    # A second, narrower loop for each tail would nearly double the build.
+    $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
+  target_link_libraries(_native_${isa} PRIVATE Threads::Threads)
+endforeach()
+
+add_extension(_processor csrc/python/processor.cpp)
+list(JOIN TENPLUG_ISAS " " builds)
+target_compile_definitions(_processor PRIVATE TENPLUG_BUILDS="${builds}")

@@ -1,0 +1,18 @@
+// Convolution as matrix products over channels-last images, whose patches are read where they lie.
+#pragma once
+
+#include "layout/window.h"
+#include "runtime/kernel.h"
+
+namespace tenplug::cpu {
+
+// Inputs may have any strides, apart from the contiguous bias. Images come out channels-last and
+// the weight's gradient row-major.
+Kernel conv2d(const Layout& x, const Layout& weight, const Layout& out, const Window& window,
+              int64_t groups);
+Kernel conv2d_backward_input(const Layout& grad, const Layout& weight, const Layout& out,
+                             const Window& window, int64_t groups);
+Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,
+                              const Window& window, int64_t groups);
+
+}  // namespace tenplug::cpu

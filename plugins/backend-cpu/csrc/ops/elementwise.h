@@ -1,0 +1,22 @@
+// Elementwise ops, optimizer steps among them.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "layout/layout.h"
+#include "runtime/kernel.h"
+
+namespace tenplug::cpu {
+
+// `operands` are the inputs and then the output, here and below.
+Kernel elementwise(std::string_view op, const std::vector<Layout>& operands);
+
+// Copies, or casts if the dtypes differ. With a number as `from`, it fills.
+Kernel convert(const Layout& from, const Layout& to);
+
+// `operands` leave out `lr` and `step`, which have their dtype.
+Kernel sgd_step(const std::vector<Layout>& operands, bool nesterov);
+Kernel adam_step(const std::vector<Layout>& operands, bool decoupled);
+
+}  // namespace tenplug::cpu

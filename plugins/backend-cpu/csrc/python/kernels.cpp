@@ -1,0 +1,93 @@
+// The functions that prepare kernels. A `Spec` crosses as a `Layout`.
+#include <pybind11/stl.h>
+
+#include "layout/nest.h"
+#include "ops/convolution.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/lines.h"
+#include "ops/matmul.h"
+#include "ops/reduce.h"
+#include "python/bindings.h"
+#include "simd/attention.h"
+#include "simd/norms.h"
+#include "simd/pooling.h"
+#include "simd/softmax.h"
+#include "simd/sources.h"
+
+template <>
+struct pybind11::detail::type_caster<tenplug::cpu::DType> {
+  PYBIND11_TYPE_CASTER(tenplug::cpu::DType, const_name("DType"));
+
+  bool load(handle dtype, bool) {
+    static constexpr std::string_view kNames[] = {
+        "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
+        "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
+    const auto found =
+        std::find(std::begin(kNames), std::end(kNames), dtype.attr("name").cast<std::string>());
+    value = static_cast<tenplug::cpu::DType>(found - kNames);
+    return found != std::end(kNames);
+  }
+};
+
+template <>
+struct pybind11::detail::type_caster<tenplug::cpu::Layout> {
+  PYBIND11_TYPE_CASTER(tenplug::cpu::Layout, const_name("Spec"));
+
+  bool load(handle spec, bool) {
+    value.dtype = spec.attr("dtype").cast<tenplug::cpu::DType>();
+    value.shape = spec.attr("shape").cast<tenplug::cpu::Extents>();
+    value.strides = spec.attr("strides").cast<tenplug::cpu::Extents>();
+    return value.rank() <= tenplug::cpu::kMaxRank && value.shape.size() == value.strides.size();
+  }
+};
+
+namespace tenplug::cpu {
+
+namespace py = pybind11;
+
+void bind_kernels(py::module_& module) {
+  py::class_<Window>(module, "Window", py::module_local()).def(py::init<Pair, Pair, Pair, Pair>());
+  py::class_<IndexRule>(module, "IndexRule", py::module_local())
+      .def(py::init<int, bool, std::string>());
+  py::class_<AttentionLayouts>(module, "AttentionLayouts", py::module_local())
+      .def(py::init<Layout, Layout, Layout, std::optional<Layout>, Layout>());
+
+  module.def("iota", iota);
+  module.def("random_bits", random_bits);
+  module.def("random_uniform", random_uniform);
+  module.def("elementwise", elementwise);
+  module.def("convert", convert);
+  module.def("reduce", reduce);
+  module.def("arg_extreme", arg_extreme);
+  module.def("cumulative_sum", cumulative_sum);
+  module.def("argsort", argsort);
+  module.def("gather", gather);
+  module.def("scatter", scatter);
+  module.def("matmul", matmul);
+
+  module.def("softmax", softmax);
+  module.def("softmax_backward", softmax_backward);
+  module.def("log_softmax", log_softmax);
+  module.def("log_softmax_backward", log_softmax_backward);
+  module.def("cross_entropy", cross_entropy);
+  module.def("cross_entropy_backward", cross_entropy_backward);
+  module.def("layer_norm", layer_norm);
+  module.def("layer_norm_backward", layer_norm_backward);
+  module.def("batch_norm", batch_norm);
+  module.def("batch_norm_backward", batch_norm_backward);
+  module.def("linear", linear);
+  module.def("attention", attention);
+  module.def("attention_backward", attention_backward);
+  module.def("conv2d", conv2d);
+  module.def("conv2d_backward_input", conv2d_backward_input);
+  module.def("conv2d_backward_weight", conv2d_backward_weight);
+  module.def("max_pool2d", max_pool2d);
+  module.def("max_pool2d_backward", max_pool2d_backward);
+  module.def("sum_pool2d", sum_pool2d);
+  module.def("sum_pool2d_backward", sum_pool2d_backward);
+  module.def("sgd_step", sgd_step);
+  module.def("adam_step", adam_step);
+}
+
+}  // namespace tenplug::cpu

@@ -1,0 +1,57 @@
+// Host memory: the allocator behind tensors, and working memory for kernels.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "tenplug/caching_allocator.h"
+
+namespace tenplug::cpu {
+
+struct HostMemory {
+  // Kept by streams.cpp.
+  struct Notes {
+    std::atomic<int> queued_reads = 0;
+    std::atomic<int> queued_writes = 0;
+    std::atomic<uint64_t> writing_stream = 0;
+  };
+
+  static void* acquire(size_t bytes);
+  static void release(void* data, size_t bytes);
+};
+
+using Allocator = CachingAllocator<HostMemory>;
+using Block = Allocator::Block;
+
+// Never destroyed: daemon threads may still be in a kernel when the process exits.
+Allocator& allocator();
+
+// Gives the cache back to the system, through the C library's own free lists too.
+void empty_cache();
+
+// Uninitialised memory for the length of a scope. Small requests are stacked in an arena of the
+// thread, which stays in that core's cache from one kernel to the next.
+class ScopedMemory {
+ public:
+  explicit ScopedMemory(size_t bytes);
+  ScopedMemory(const ScopedMemory&) = delete;
+  ~ScopedMemory();
+
+  char* bytes() const { return data_; }
+
+ private:
+  char* data_;
+  Block* block_ = nullptr;
+};
+
+template <class T>
+class Temporary : public ScopedMemory {
+ public:
+  explicit Temporary(int64_t count) : ScopedMemory(count * sizeof(T)) {}
+
+  T* data() const { return reinterpret_cast<T*>(bytes()); }
+  T& operator[](int64_t i) const { return data()[i]; }
+};
+
+}  // namespace tenplug::cpu

@@ -1,0 +1,40 @@
+// The one matrix product behind matmul, linear, convolution and attention.
+#pragma once
+
+#include "layout/axis.h"
+#include "layout/nest.h"
+
+namespace tenplug::cpu {
+
+// C = A B + bias, where A(i, k) = a[a_rows[i] + a_depth[k]], B(k, j) = b[b_depth[k] + b_columns[j]]
+// and C(i, j) = c[c_rows[i] + j].
+struct Product {
+  enum Operand { kA, kB, kC, kBias };
+
+  Axis a_rows, a_depth;
+  Axis b_depth, b_columns;
+  Axis c_rows;
+  Nest batch = {};          // Repeats the product, moving each `Operand`.
+  bool accumulate = false;  // Adds to C instead of overwriting it.
+
+  int64_t rows() const { return a_rows.size(); }
+  int64_t depth() const { return a_depth.size(); }
+  int64_t columns() const { return b_columns.size(); }
+
+  int64_t work() const {
+    // A vector of multiply-adds costs about as much as adding one element from the L2 cache, and
+    // a thin product costs its trips to memory instead.
+    const int64_t m = rows(), k = depth(), n = columns();
+    return batch.size() * (m * k * n / 8 + m * k + k * n + m * n);
+  }
+};
+
+// `bias` may be null. The order of each sum depends on the shape alone, never on `threads`.
+template <class T>
+void multiply(const Product& product, const T* a, const T* b, const T* bias, T* c, int threads);
+
+// For float32 or float64, on as many threads as the product is worth.
+void multiply(const Product& product, DType dtype, const char* a, const char* b, const char* bias,
+              char* c);
+
+}  // namespace tenplug::cpu

@@ -1,0 +1,63 @@
+// Gathering a block of a matrix into rows that the micro-kernel can stream.
+#pragma once
+
+#include "simd/transpose.h"
+
+namespace tenplug::cpu {
+
+// A run of indices along an `Axis`, as offsets.
+struct Table {
+  const int64_t* offsets;
+  int64_t count;
+
+  int64_t operator[](int64_t i) const { return offsets[i]; }
+  Table slice(int64_t begin, int64_t most) const {
+    return {offsets + begin, std::min(most, count - begin)};
+  }
+
+  bool consecutive() const {
+    int64_t gaps = 0;
+    for (int64_t i = 1; i < count; ++i) gaps |= offsets[i] - offsets[i - 1] - 1;
+    return gaps == 0;
+  }
+};
+
+// to[i * to_stride + j] = from[rows[i] + columns[j]], each row padded with zeros to whole vectors.
+template <class T>
+__attribute__((noinline)) void pack(const T* from, Table rows, Table columns, T* to,
+                                    int64_t to_stride) {
+  constexpr int kSide = kLanes<T>;
+  if (columns.consecutive()) {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      const T* row = from + (rows[i] + columns[0]);
+      for_vectors<T>(columns.count, [&](int64_t j, auto lanes) {
+        kAllLanes.store(to + i * to_stride + j, lanes.load(row + j));
+      });
+    }
+    return;
+  }
+  if (const int64_t ragged = columns.count % kSide) {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      kAllLanes.store(to + i * to_stride + columns.count - ragged, Vector<T>());
+    }
+  }
+  for (int64_t j = 0; j < columns.count; j += kSide) {
+    const Table across = columns.slice(j, kSide);
+    for (int64_t i = 0; i < rows.count; i += kSide) {
+      const Table down = rows.slice(i, kSide);
+      T* square = to + i * to_stride + j;
+      if (down.consecutive()) {
+        const T* top = from + down[0];
+        transpose_square([&](int k) { return top + across[k]; }, across.count, down.count, square,
+                         to_stride);
+        continue;
+      }
+      for (int y = 0; y < down.count; ++y) {
+        for (int x = 0; x < across.count; ++x)
+          square[y * to_stride + x] = from[down[y] + across[x]];
+      }
+    }
+  }
+}
+
+}  // namespace tenplug::cpu

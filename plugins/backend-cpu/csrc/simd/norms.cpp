@@ -1,0 +1,324 @@
+#include "simd/norms.h"
+
+#include <array>
+
+#include "runtime/memory.h"
+#include "runtime/pool.h"
+#include "simd/row.h"
+
+namespace tenplug::cpu {
+namespace {
+
+// Passes over the data, as work per element.
+constexpr int kNormCost = 3;
+
+// A sum down the rows is cut into at most this many parts, by shape alone, for threads to share.
+constexpr int64_t kMostParts = 32;
+
+// Rows that are added in registers before the sums move to doubles. They stay in the L1 cache
+// while each vector of columns takes its turn.
+constexpr int64_t kRowsPerStrip = 16;
+
+template <class T>
+using TwoTerms = std::array<Vector<T>, 2>;
+
+// Two sums for each column, in doubles, gathered from parts that threads fill independently.
+class ColumnSums {
+ public:
+  ColumnSums(int64_t rows, int64_t columns, int64_t work)
+      : rows_(rows),
+        columns_(columns),
+        work_(work),
+        parts_(std::clamp<int64_t>(std::min(work / kWorkPerThread, rows / kRowsPerStrip), 1,
+                                   kMostParts)),
+        sums_(parts_ * 2 * columns) {}
+
+  // `add(begin, end, first, second)` adds those rows into the two arrays of sums.
+  template <class Add>
+  void compute(Add add) {
+    parallel_for(parts_, work_, [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) {
+        double* sums = sums_.data() + part * 2 * columns_;
+        std::fill_n(sums, 2 * columns_, 0.0);
+        add(rows_ * part / parts_, rows_ * (part + 1) / parts_, sums, sums + columns_);
+      }
+    });
+    for (int64_t part = 1; part < parts_; ++part) {
+      for (int64_t j = 0; j < 2 * columns_; ++j) sums_[j] += sums_[part * 2 * columns_ + j];
+    }
+  }
+
+  double first(int64_t column) const { return sums_[column]; }
+  double second(int64_t column) const { return sums_[columns_ + column]; }
+
+ private:
+  const int64_t rows_, columns_, work_, parts_;
+  Temporary<double> sums_;
+};
+
+// Adds `terms(row, column, lanes)` of up to kRowsPerStrip rows to the sums.
+template <class T, class Terms>
+TENPLUG_INLINE void add_strip(int64_t begin, int64_t end, int64_t columns, double* first,
+                              double* second, Terms terms) {
+  for_vectors<T>(columns, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+    Vector<T> a = {}, b = {};
+    for (int64_t row = begin; row < end; ++row) {
+      const TwoTerms<T> term = terms(row, j, lanes);
+      a += term[0];
+      b += term[1];
+    }
+    lanes.add_to(first + j, a);
+    lanes.add_to(second + j, b);
+  });
+}
+
+template <class T>
+void layer_forward(int64_t rows, int64_t length, Operands args) {
+  enum { kX, kWeight, kBias, kEps, kOut, kMean, kRstd };
+  const T *weight = args.at<T>(kWeight), *bias = args.at<T>(kBias);
+  const double eps = args.scalar(kEps), share = 1.0 / length;
+  parallel_for(rows, rows * length * kNormCost, [=](int64_t begin, int64_t end) {
+    T *means = args.at<T>(kMean), *rstds = args.at<T>(kRstd);
+    const auto row_of = [&](int64_t row) { return args.at<T>(kX) + row * length; };
+    // Each step runs over a strip of rows before the next, so that their latencies overlap.
+    for (int64_t top = begin; top < end; top += kRowsPerStrip) {
+      const int64_t bottom = std::min(top + kRowsPerStrip, end);
+      for (int64_t row = top; row < bottom; ++row) {
+        const T* x = row_of(row);
+        means[row] =
+            sum_row<T>(length, [&](int64_t j, auto lanes) { return lanes.load(x + j); }) / length;
+      }
+      for (int64_t row = top; row < bottom; ++row) {
+        const T *x = row_of(row), mean = means[row];
+        const double squares = sum_row<T>(length, [&](int64_t j, auto lanes) {
+          const Vector<T> centred = lanes.load(x + j) - mean;
+          return centred * centred;
+        });
+        rstds[row] = 1 / std::sqrt(squares * share + eps);
+      }
+      for (int64_t row = top; row < bottom; ++row) {
+        const T *x = row_of(row), mean = means[row], rstd = rstds[row];
+        T* out = args.at<T>(kOut) + row * length;
+        for_vectors<T>(length, [&](int64_t j, auto lanes) {
+          Vector<T> y = (lanes.load(x + j) - mean) * rstd;
+          if (weight) y *= lanes.load(weight + j);
+          if (bias) y += lanes.load(bias + j);
+          lanes.store(out + j, y);
+        });
+      }
+    }
+  });
+}
+
+template <class T>
+void layer_backward(int64_t rows, int64_t length, Operands args) {
+  enum { kGrad, kX, kWeight, kMean, kRstd, kEps, kGradX, kGradWeight, kGradBias };
+  const T *grad = args.at<T>(kGrad), *x = args.at<T>(kX), *weight = args.at<T>(kWeight);
+  const T *mean = args.at<T>(kMean), *rstd = args.at<T>(kRstd);
+  T *grad_x = args.at<T>(kGradX), *grad_weight = args.at<T>(kGradWeight),
+    *grad_bias = args.at<T>(kGradBias);
+  const double share = 1.0 / length;
+
+  const auto normalised = [=](int64_t row, int64_t j, auto lanes) {
+    return (lanes.load(x + row * length + j) - mean[row]) * rstd[row];
+  };
+  const auto weighted = [=](int64_t row, int64_t j, auto lanes) {
+    const Vector<T> g = lanes.load(grad + row * length + j);
+    return weight ? g * lanes.load(weight + j) : g;
+  };
+  const auto input_gradient = [=](int64_t top, int64_t bottom) {
+    T shifts[kRowsPerStrip], slopes[kRowsPerStrip];
+    for (int64_t row = top; row < bottom; ++row) {
+      shifts[row - top] = share * sum_row<T>(length, [&](int64_t j, auto lanes) {
+                            return weighted(row, j, lanes);
+                          });
+      slopes[row - top] = share * sum_row<T>(length, [&](int64_t j, auto lanes) {
+                            return weighted(row, j, lanes) * normalised(row, j, lanes);
+                          });
+    }
+    for (int64_t row = top; row < bottom; ++row) {
+      const T shift = shifts[row - top], slope = slopes[row - top], scale = rstd[row];
+      for_vectors<T>(length, [&](int64_t j, auto lanes) {
+        const Vector<T> g = weighted(row, j, lanes) - shift - normalised(row, j, lanes) * slope;
+        lanes.store(grad_x + row * length + j, g * scale);
+      });
+    }
+  };
+
+  ColumnSums sums(rows, length, rows * length * kNormCost);
+  sums.compute([&](int64_t begin, int64_t end, double* first, double* second) {
+    for (int64_t top = begin; top < end; top += kRowsPerStrip) {
+      const int64_t bottom = std::min(top + kRowsPerStrip, end);
+      if (grad_x) input_gradient(top, bottom);
+      if (!grad_weight && !grad_bias) continue;
+      add_strip<T>(top, bottom, length, first, second, [=](int64_t row, int64_t j, auto lanes) {
+        const Vector<T> g = lanes.load(grad + row * length + j);
+        return TwoTerms<T>{g * normalised(row, j, lanes), g};
+      });
+    }
+  });
+  for (int64_t j = 0; j < length; ++j) {
+    if (grad_weight) grad_weight[j] = sums.first(j);
+    if (grad_bias) grad_bias[j] = sums.second(j);
+  }
+}
+
+// Visits a batch in either layout. A visitor gets `(offset, lanes, of_channel)`, where
+// `of_channel(array)` loads the entries of a per-channel array that go with those lanes.
+template <class T>
+struct Batch {
+  int64_t outer, channels, inner;
+
+  int64_t per_channel() const { return outer * inner; }
+  int64_t work() const { return outer * channels * inner; }
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    const int64_t length = inner == 1 ? channels : inner;
+    parallel_for(work() / length, work(), [&, visit, length](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        if (inner == 1) {
+          for_vectors<T>(length, [&](int64_t j, auto lanes) {
+            visit(row * length + j, lanes, across(j, lanes));
+          });
+        } else {
+          const auto channel = within(row % channels);
+          for_vectors<T>(length,
+                         [&](int64_t j, auto lanes) { visit(row * length + j, lanes, channel); });
+        }
+      }
+    });
+  }
+
+  // Sums the two `terms` for each channel, and calls `use(channel, first, second)`.
+  template <class Terms, class Use>
+  void sum(Terms terms, Use use) const {
+    if (inner > 1) return sum_planes(terms, use);
+    ColumnSums sums(outer, channels, work());
+    sums.compute([&](int64_t begin, int64_t end, double* first, double* second) {
+      for (int64_t top = begin; top < end; top += kRowsPerStrip) {
+        add_strip<T>(top, std::min(top + kRowsPerStrip, end), channels, first, second,
+                     [&](int64_t row, int64_t j, auto lanes) {
+                       return terms(row * channels + j, lanes, across(j, lanes));
+                     });
+      }
+    });
+    for (int64_t c = 0; c < channels; ++c) use(c, sums.first(c), sums.second(c));
+  }
+
+ private:
+  static auto across(int64_t first, auto lanes) {
+    return [=](const T* array) { return lanes.load(array + first); };
+  }
+
+  static auto within(int64_t channel) {
+    return [=](const T* array) { return splat(array[channel]); };
+  }
+
+  template <class Terms, class Use>
+  void sum_planes(Terms terms, Use use) const {
+    parallel_for(channels, work(), [&](int64_t begin, int64_t end) {
+      for (int64_t c = begin; c < end; ++c) {
+        double sums[2] = {};
+        for (int64_t plane = c * inner; plane < work(); plane += channels * inner) {
+          unroll<2>([&](int k) {
+            sums[k] += sum_row<T>(inner, [&](int64_t j, auto lanes) {
+              return terms(plane + j, lanes, within(c))[k];
+            });
+          });
+        }
+        use(c, sums[0], sums[1]);
+      }
+    });
+  }
+};
+
+template <class T>
+void batch_forward(const Batch<T>& batch, Operands args) {
+  enum { kX, kWeight, kBias, kEps, kOut, kMean, kVariance };
+  const T *x = args.at<T>(kX), *weight = args.at<T>(kWeight), *bias = args.at<T>(kBias);
+  T *out = args.at<T>(kOut), *mean = args.at<T>(kMean), *variance = args.at<T>(kVariance);
+  const double count = batch.per_channel();
+  const Temporary<T> scales(batch.channels), shifts(batch.channels);
+  T *scale = scales.data(), *shift = shifts.data();
+
+  batch.sum([=](int64_t at, auto lanes, auto) { return TwoTerms<T>{lanes.load(x + at)}; },
+            [=](int64_t c, double total, double) { mean[c] = total / count; });
+  // Centring first keeps a small variance beside a large mean. What the rounded mean leaves over
+  // is summed too, and taken out.
+  batch.sum(
+      [=](int64_t at, auto lanes, auto of_channel) {
+        const Vector<T> centred = lanes.load(x + at) - of_channel(mean);
+        return TwoTerms<T>{centred, centred * centred};
+      },
+      [=](int64_t c, double total, double squares) {
+        const double residue = total / count;
+        variance[c] = maximum(squares / count - residue * residue, 0.0);
+        scale[c] = (weight ? weight[c] : 1) / std::sqrt(variance[c] + args.scalar(kEps));
+        shift[c] = (bias ? bias[c] : 0) - residue * scale[c];
+      });
+  batch.for_each([=](int64_t at, auto lanes, auto of_channel) {
+    const Vector<T> centred = lanes.load(x + at) - of_channel(mean);
+    lanes.store(out + at, centred * of_channel(scale) + of_channel(shift));
+  });
+}
+
+template <class T>
+void batch_backward(const Batch<T>& batch, Operands args) {
+  enum { kGrad, kX, kWeight, kMean, kVariance, kEps, kGradX, kGradWeight, kGradBias };
+  const T *grad = args.at<T>(kGrad), *x = args.at<T>(kX), *weight = args.at<T>(kWeight);
+  const T *mean = args.at<T>(kMean), *variance = args.at<T>(kVariance);
+  T *grad_x = args.at<T>(kGradX), *grad_weight = args.at<T>(kGradWeight),
+    *grad_bias = args.at<T>(kGradBias);
+  const double count = batch.per_channel();
+  const Temporary<T> scales(batch.channels), shifts(batch.channels), slopes(batch.channels);
+  T *scale = scales.data(), *shift = shifts.data(), *slope = slopes.data();
+
+  batch.sum(
+      [=](int64_t at, auto lanes, auto of_channel) {
+        const Vector<T> g = lanes.load(grad + at);
+        return TwoTerms<T>{g, g * (lanes.load(x + at) - of_channel(mean))};
+      },
+      [=](int64_t c, double total, double moment) {
+        const double rstd = 1 / std::sqrt(variance[c] + args.scalar(kEps));
+        if (grad_weight) grad_weight[c] = moment * rstd;
+        if (grad_bias) grad_bias[c] = total;
+        scale[c] = (weight ? weight[c] : 1) * rstd;
+        shift[c] = total / count;
+        slope[c] = moment / count * rstd * rstd;
+      });
+  if (!grad_x) return;
+  batch.for_each([=](int64_t at, auto lanes, auto of_channel) {
+    const Vector<T> centred = lanes.load(x + at) - of_channel(mean);
+    const Vector<T> g = lanes.load(grad + at) - of_channel(shift) - centred * of_channel(slope);
+    lanes.store(grad_x + at, g * of_channel(scale));
+  });
+}
+
+}  // namespace
+
+Kernel layer_norm(DType dtype, int64_t rows, int64_t length) {
+  const auto run = with_float(dtype, []<class T>(T) { return &layer_forward<T>; });
+  return {rows * length * kNormCost, [=](Operands args) { run(rows, length, args); }};
+}
+
+Kernel layer_norm_backward(DType dtype, int64_t rows, int64_t length) {
+  const auto run = with_float(dtype, []<class T>(T) { return &layer_backward<T>; });
+  return {rows * length * kNormCost, [=](Operands args) { run(rows, length, args); }};
+}
+
+Kernel batch_norm(DType dtype, int64_t outer, int64_t channels, int64_t inner) {
+  return with_float(dtype, [&]<class T>(T) -> Kernel {
+    const Batch<T> batch = {outer, channels, inner};
+    return {batch.work() * kNormCost, [=](Operands args) { batch_forward(batch, args); }};
+  });
+}
+
+Kernel batch_norm_backward(DType dtype, int64_t outer, int64_t channels, int64_t inner) {
+  return with_float(dtype, [&]<class T>(T) -> Kernel {
+    const Batch<T> batch = {outer, channels, inner};
+    return {batch.work() * kNormCost, [=](Operands args) { batch_backward(batch, args); }};
+  });
+}
+
+}  // namespace tenplug::cpu

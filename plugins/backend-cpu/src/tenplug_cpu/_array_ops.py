@@ -1,0 +1,117 @@
+"""Preparing the array ops. Their kernels take any strides as they are."""
+
+from __future__ import annotations
+
+from tenplug.plugin import DTYPES, Call, Launch, Prepare, Spec, dense_strides
+from tenplug_cpu import _native
+from tenplug_cpu._launch import Layout, is_half, launch, number_slot, without_half
+
+
+def _number(like: Spec) -> Layout:
+    """Return the layout of a Python number that stands for a tensor like this one."""
+    dtype = DTYPES["float32"] if is_half(like.dtype) else like.dtype
+    return Layout(dtype, like.shape, (0,) * len(like.shape))
+
+
+def _with_unit_axes(x: Spec, out: Spec, axes: tuple[int, ...]) -> Layout:
+    """Return the contiguous `out` with the reduced `axes` of `x` put back."""
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return Layout(out.dtype, shape, dense_strides(shape))
+
+
+def _fill(call: Call) -> Launch:
+    (out,) = call.specs
+    return _native.convert(_number(out), out).launch(number_slot(out.dtype) + "w")
+
+
+def _source(call: Call) -> Launch:
+    return launch(call, getattr(_native, call.op)(call.specs[-1].size))
+
+
+def _convert(call: Call) -> Launch:
+    x, out = call.specs
+    return launch(call, _native.convert(_number(x) if x.number else x, out))
+
+
+@without_half
+def elementwise(call: Call) -> Launch:
+    return launch(call, _native.elementwise(call.op, call.specs))
+
+
+def _where(call: Call) -> Launch | None:
+    # Selecting needs no arithmetic, but a number would have to be rounded to half precision.
+    if any(spec.number and is_half(spec.dtype) for spec in call.specs):
+        return None
+    return launch(call, _native.elementwise(call.op, call.specs))
+
+
+@without_half
+def _reduce(call: Call) -> Launch:
+    x, out = call.specs
+    return launch(call, _native.reduce(call.op, x, _with_unit_axes(x, out, call.attrs["axes"])))
+
+
+@without_half
+def _arg_extreme(call: Call) -> Launch:
+    x, out = call.specs
+    axis = call.attrs["axis"]
+    kernel = _native.arg_extreme(x, _with_unit_axes(x, out, (axis,)), axis, call.op == "argmax")
+    return launch(call, kernel)
+
+
+@without_half
+def _cumulative_sum(call: Call) -> Launch:
+    x, out = call.specs
+    return launch(call, _native.cumulative_sum(x, out, call.attrs["axis"]))
+
+
+@without_half
+def _argsort(call: Call) -> Launch:
+    x, out = call.specs
+    return launch(call, _native.argsort(x, out, call.attrs["axis"], call.attrs["descending"]))
+
+
+def _index_rule(call: Call) -> _native.IndexRule:
+    return _native.IndexRule(call.attrs["axis"], call.attrs["wrap"], call.attrs["origin"])
+
+
+def _gather(call: Call) -> Launch:
+    x, index, out = call.specs
+    return launch(call, _native.gather(x, index, out, _index_rule(call)))
+
+
+def _scatter(call: Call) -> Launch:
+    x, index, values, out = call.specs
+    add = call.op == "scatter_add"
+    return launch(call, _native.scatter(x, index, values, out, _index_rule(call), add))
+
+
+@without_half
+def _matmul(call: Call) -> Launch:
+    return launch(call, _native.matmul(*call.specs))
+
+
+# Listed by name, so that an op which a later core adds is decomposed rather than claimed.
+_ELEMENTWISE = (
+    *("negative", "abs", "floor", "round", "sqrt", "rsqrt", "clip", "maximum", "minimum"),
+    *("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"),
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"),
+    *("equal", "not_equal", "less", "less_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
+)
+
+PREPARE: dict[str, Prepare] = {
+    "fill": _fill,
+    **dict.fromkeys(("iota", "random_bits", "random_uniform"), _source),
+    **dict.fromkeys(("copy", "cast"), _convert),
+    **dict.fromkeys(_ELEMENTWISE, elementwise),
+    "where": _where,
+    **dict.fromkeys(("sum", "prod", "max", "min"), _reduce),
+    **dict.fromkeys(("argmax", "argmin"), _arg_extreme),
+    "cumulative_sum": _cumulative_sum,
+    "argsort": _argsort,
+    "gather": _gather,
+    "scatter": _scatter,
+    "scatter_add": without_half(_scatter),
+    "matmul": _matmul,
+}

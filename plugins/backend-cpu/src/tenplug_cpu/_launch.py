@@ -1,0 +1,50 @@
+"""From a native kernel to the launch that the core calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenplug.plugin import ARRAY_OPS, NN_OPS, Call, DType, Launch, Prepare, Spec, dense_strides
+from tenplug_cpu import _native
+
+Shape = tuple[int, ...]
+
+_SCHEMAS = ARRAY_OPS | NN_OPS
+
+
+class Layout(NamedTuple):
+    """Stands in for a `Spec` where a kernel sees a tensor differently from the call."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape
+
+
+def dense(spec: Spec, order: Sequence[int] | None = None) -> Layout:
+    """Return `spec` laid out without gaps, with its axes in `order`."""
+    return Layout(spec.dtype, spec.shape, dense_strides(spec.shape, order))
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.floating and dtype.itemsize == 2
+
+
+def without_half(prepare: Prepare) -> Prepare:
+    """Decline half precision, which the core then widens to float32."""
+    return lambda call: None if any(is_half(spec.dtype) for spec in call.specs) else prepare(call)
+
+
+def number_slot(dtype: DType) -> str:
+    """Return how a launch stores a Python number of `dtype`: see `Slot` in arguments.h."""
+    if not dtype.floating:
+        return "i"
+    return "d" if dtype.itemsize == 8 else "f"
+
+
+def launch(call: Call, kernel: _native.Kernel) -> Launch:
+    """Return a launch of `kernel` that takes the arguments of `call`."""
+    inputs = ["-" if x is None else number_slot(x.dtype) if x.number else "r" for x in call.inputs]
+    scalars = "d" * len(_SCHEMAS[call.op].scalars)
+    outputs = ["-" if out is None else "w" for out in call.outputs]
+    return kernel.launch("".join([*inputs, scalars, *outputs]))

@@ -1,0 +1,166 @@
+"""Preparing the neural-network ops, and choosing the layouts that their kernels work in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tenplug.plugin import Call, Launch, Prepare, Prepared, Spec, dense_strides
+from tenplug_cpu import _native
+from tenplug_cpu._array_ops import elementwise
+from tenplug_cpu._launch import Layout, Shape, dense, launch, without_half
+
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def _strides(specs: Sequence[Spec | None], order: Sequence[int] = ()) -> list[Shape | None]:
+    """Return dense strides for each spec: in `order` if it has that many axes, else row-major."""
+    return [
+        None if x is None else dense_strides(x.shape, order if len(x.shape) == len(order) else None)
+        for x in specs
+    ]
+
+
+def _on_dense(call: Call, kernel: _native.Kernel, order: Sequence[int] = ()) -> Prepared:
+    """Have the core lay every operand out densely."""
+    return Prepared(
+        launch(call, kernel),
+        input_strides=_strides(call.inputs, order),
+        output_strides=_strides(call.outputs, order),
+    )
+
+
+def _softmax(call: Call) -> Prepared:
+    return _on_dense(call, getattr(_native, call.op)(call.specs[0]))
+
+
+def _cross_entropy(call: Call) -> Prepared:
+    logits = call.inputs[-2]
+    return _on_dense(call, getattr(_native, call.op)(logits, call.attrs["ignore_index"]))
+
+
+def _layer_norm(call: Call) -> Prepared:
+    x = call.specs[0]
+    return _on_dense(call, getattr(_native, call.op)(x.dtype, x.size // x.shape[-1], x.shape[-1]))
+
+
+def _batch_norm(call: Call) -> Prepared:
+    x = call.specs[0 if call.op == "batch_norm" else 1]
+    count, channels, *plane = x.shape
+    if x.strides[1] == 1:
+        order, outer, inner = (0, *range(2, len(x.shape)), 1), count * math.prod(plane), 1
+    else:
+        order, outer, inner = tuple(range(len(x.shape))), count, math.prod(plane)
+    return _on_dense(call, getattr(_native, call.op)(x.dtype, outer, channels, inner), order)
+
+
+def _linear(call: Call) -> Prepared:
+    x, weight = call.specs[:2]
+    strides = (None, None, *_strides(call.inputs[2:]))
+    return Prepared(launch(call, _native.linear(x, weight)), input_strides=strides)
+
+
+def _like_heads(spec: Spec, model: Spec) -> Layout:
+    """Lay `spec` out with contiguous features, and its other axes in the order of `model`'s.
+
+    Heads are usually a transposed view of (batch, position, head, feature). A result in the same
+    order makes the transpose and reshape that join them free.
+    """
+    return dense(spec, [*(axis for axis in model.order if axis != 3), 3])
+
+
+def _attention(call: Call) -> Prepared:
+    query, key, value = call.specs[:3]
+    out = _like_heads(call.specs[-2], query)
+    layouts = _native.AttentionLayouts(query, key, value, call.inputs[3], out)
+    kernel = _native.attention(layouts, call.attrs["causal"])
+    return Prepared(launch(call, kernel), output_strides=(out.strides, None))
+
+
+def _attention_backward(call: Call) -> Prepared:
+    grad, query, key, value = call.specs[:4]
+    out, logsumexp = call.specs[-5:-3]
+    grad_copy, out_copy = (None if x.strides[3] == 1 else dense(x) for x in (grad, out))
+    gradients = [_like_heads(x, x) for x in (query, key, value)]
+    grad_query, grad_key, grad_value = gradients
+    layouts = _native.AttentionLayouts(query, key, value, call.inputs[4], out_copy or out)
+    kernel = _native.attention_backward(
+        layouts, grad_copy or grad, grad_query, grad_key, grad_value, call.attrs["causal"]
+    )
+    copies = (grad_copy, None, None, None, None, out_copy, dense(logsumexp))
+    return Prepared(
+        launch(call, kernel),
+        input_strides=[None if copy is None else copy.strides for copy in copies],
+        output_strides=[gradient.strides for gradient in gradients],
+    )
+
+
+def _window(call: Call, kernel: Shape) -> _native.Window:
+    attrs = call.attrs
+    height, width = kernel
+    dilation = attrs.get("dilation", (1, 1))
+    return _native.Window((height, width), attrs["stride"], attrs["padding"], dilation)
+
+
+def _conv2d(call: Call) -> Prepared:
+    """Prepare the forward op or the gradient of its input, both of which give an image."""
+    image, weight, *_, out = call.specs
+    window = _window(call, weight.shape[2:])
+    kernel = getattr(_native, call.op)(image, weight, out, window, call.attrs["groups"])
+    return Prepared(
+        launch(call, kernel),
+        input_strides=(None, None, *_strides(call.inputs[2:])),
+        output_strides=_strides(call.outputs, _CHANNELS_LAST),
+    )
+
+
+def _conv2d_backward_weight(call: Call) -> Launch:
+    grad, x, out = call.specs
+    window = _window(call, out.shape[2:])
+    return launch(call, _native.conv2d_backward_weight(grad, x, out, window, call.attrs["groups"]))
+
+
+def _pool2d(call: Call) -> Prepared:
+    x, pooled = call.specs[0], call.specs[-1]
+    if call.op.endswith("_backward"):
+        x, pooled = pooled, x
+    kernel = getattr(_native, call.op)(x, pooled, _window(call, call.attrs["kernel"]))
+    return _on_dense(call, kernel, _CHANNELS_LAST)
+
+
+def _optimizer_step(call: Call) -> Launch:
+    # The last two inputs are the 0-d `lr` and `step`.
+    arrays = [spec for spec in (*call.inputs[:-2], *call.outputs) if spec is not None]
+    if call.op == "sgd_step":
+        return launch(call, _native.sgd_step(arrays, call.attrs["nesterov"]))
+    return launch(call, _native.adam_step(arrays, call.attrs["decoupled"]))
+
+
+def _floats_only(prepare: Prepare) -> Prepare:
+    return without_half(lambda call: prepare(call) if call.specs[0].dtype.floating else None)
+
+
+def _with_backward(prepare: Prepare, *ops: str) -> dict[str, Prepare]:
+    return {op + suffix: prepare for op in ops for suffix in ("", "_backward")}
+
+
+# Embeddings are left to their decomposition: gather and scatter move whole rows as it is.
+_PREPARE: dict[str, Prepare] = {
+    "sigmoid": elementwise,
+    **_with_backward(elementwise, "relu", "silu", "gelu", "gelu_tanh"),
+    **_with_backward(_softmax, "softmax", "log_softmax"),
+    **_with_backward(_cross_entropy, "cross_entropy"),
+    **_with_backward(_layer_norm, "layer_norm"),
+    **_with_backward(_batch_norm, "batch_norm"),
+    **_with_backward(_pool2d, "max_pool2d", "sum_pool2d"),
+    "linear": _linear,
+    "attention": _attention,
+    "attention_backward": _attention_backward,
+    "conv2d": _conv2d,
+    "conv2d_backward_input": _conv2d,
+    "conv2d_backward_weight": _conv2d_backward_weight,
+    "sgd_step": _optimizer_step,
+    "adam_step": _optimizer_step,
+}
+
+PREPARE = {op: _floats_only(prepare) for op, prepare in _PREPARE.items()}
