@@ -1,0 +1,108 @@
+"""The drivers of elementwise ops, reductions and indexing, at sizes round their tiles."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tenplug as tp
+from cpu.operands import LAYOUTS, laid_out, normal, whole
+
+WIDTHS = ["int8", "int16", "float32", "float64"]
+SHAPES = [(1, 2049), (3, 3), (700, 3), (3, 700), (33, 65), (9, 255), (9, 256), (2, 3, 131, 130)]
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_elementwise_ops_in_every_mix_of_layouts(shape, dtype):
+    a, b = whole(*shape, dtype=dtype), whole(*shape, dtype=dtype, seed=1)
+    for left, right in itertools.product(LAYOUTS, repeat=2):
+        x, y = laid_out(a, left), laid_out(b, right)
+        assert_array_equal((x - y).numpy(), a - b)
+        assert_array_equal(tp.where(x < y, x, 7).numpy(), np.where(a < b, a, 7))
+        assert_array_equal((x * y[..., :1] + y[..., :1, :]).numpy(), a * b[..., :1] + b[..., :1, :])
+        x += y
+        assert_array_equal(x.numpy(), a + b)
+        x[...] = y
+        assert_array_equal(x.numpy(), b)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_tail_writes_nothing_past_its_end(dtype):
+    for length in range(1, 35):
+        memory = tp.asarray(np.zeros(64, dtype))
+        window = memory[1 : 1 + length]
+        window += 1
+        assert memory.tolist() == [0] + [1] * length + [0] * (63 - length)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "shape", [(70_001,), (600, 31), (600, 32), (40_000, 3), (9, 513), (5, 4, 33, 130), (3, 1, 9000)]
+)
+def test_reductions_over_every_set_of_axes(shape, layout, dtype):
+    array = whole(*shape, dtype=dtype) * whole(*shape, dtype=dtype, seed=1)
+    array.flat[array.size // 3], array.flat[-1] = 100, -100
+    x = laid_out(array, layout)
+    for count in range(1, len(shape) + 1):
+        for axes in itertools.combinations(range(len(shape)), count):
+            for name in ("sum", "max", "min"):
+                assert_array_equal(
+                    getattr(tp, name)(x, axis=axes).numpy(), getattr(array, name)(axes)
+                )
+    for axis in range(len(shape)):
+        assert_array_equal(tp.argmax(x, axis=axis).numpy(), array.argmax(axis))
+        assert_array_equal(tp.argmin(x, axis=axis).numpy(), array.argmin(axis))
+        assert_array_equal(tp.cumulative_sum(x, axis=axis).numpy(), array.cumsum(axis))
+        assert_array_equal(tp.argsort(x, axis=axis).numpy(), array.argsort(axis, kind="stable"))
+
+
+@pytest.mark.parametrize("length", [63, 64, 129, 513, 1100])
+def test_a_nan_is_found_at_every_position(length):
+    array = normal(length, length)
+    np.fill_diagonal(array, np.nan)
+    x = tp.asarray(array)
+    for axis in (0, 1):
+        assert np.isnan(tp.max(x, axis=axis).numpy()).all()
+        assert np.isnan(tp.min(x, axis=axis).numpy()).all()
+        assert tp.argmax(x, axis=axis).tolist() == list(range(length))
+        assert tp.argmin(x, axis=axis).tolist() == list(range(length))
+
+
+def test_long_sums_do_not_stall_along_either_axis():
+    count = 2**24 + 2**20
+    assert tp.sum(tp.ones((count, 2)), axis=0).tolist() == [count, count]
+    assert tp.sum(tp.ones((2, count)), axis=1).tolist() == [count, count]
+
+
+def test_positions_beyond_32_bits():
+    x = tp.zeros((2**31 + 8,), dtype=tp.uint8)
+    x[-1] = 1
+    assert tp.sum(x).item() == 1
+    assert tp.argmax(x).item() == 2**31 + 7
+    assert x[tp.asarray([2**31 + 7, 7])].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(7, 3), (70_000, 2), (5, 4097), (4, 9000)])
+def test_gathering_and_its_gradient(shape, layout):
+    array = whole(*shape)
+    for axis, size in enumerate(shape):
+        index = np.random.default_rng(0).integers(-size, size, size + 2)
+        key = (slice(None),) * axis
+        x = laid_out(array, layout).detach().requires_grad_()
+        picked = x[(*key, tp.asarray(index))]
+        grad, expected = whole(*picked.shape), np.zeros_like(array)
+        picked.backward(laid_out(grad, layout))
+        np.add.at(expected, (*key, index), grad)
+        assert_array_equal(picked.detach().numpy(), array[(*key, index)])
+        assert_array_equal(x.grad.numpy(), expected)
+
+
+def test_a_write_with_one_bad_index_changes_nothing():
+    x = tp.zeros((10,))
+    with pytest.raises(IndexError, match="index 10 is out of range for size 10"):
+        x[tp.asarray([0, 1, 10])] = 1.0
+    assert x.tolist() == [0] * 10

@@ -1,0 +1,82 @@
+"""The float32 polynomials and the half-precision conversions, against float64."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tenplug as tp
+import tenplug.nn.functional as F
+
+erf = np.vectorize(math.erf, otypes=[float])
+erfc = np.vectorize(math.erfc, otypes=[float])
+
+EDGES = [0, np.inf, np.nan, 1, 1e-45, 1e-38, 88.72, 88.73, 103.9, 2**20, 2**20 + 1, 2**23, 3.4e38]
+
+
+@pytest.fixture(scope="module")
+def samples():
+    """Numbers of every exponent, a dense run where most are used, and the edges of each method."""
+    patterns = np.arange(0, 0x7F800000, 20_011, dtype=np.uint32).view(np.float32)
+    turns = np.arange(1, 600_000, 7) * np.pi / 2
+    positive = np.concatenate([patterns, np.linspace(0, 12, 100_001), turns, EDGES])
+    return np.concatenate([positive, -positive]).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "ulps"),
+    [
+        (tp.exp, np.exp, 1.5),
+        (tp.expm1, np.expm1, 2),
+        (tp.log, np.log, 1.5),
+        (tp.log1p, np.log1p, 2),
+        (tp.sin, np.sin, 2),
+        (tp.cos, np.cos, 2),
+        (tp.tanh, np.tanh, 3),
+        (tp.erf, erf, 3),
+        (F.sigmoid, lambda x: 1 / (1 + np.exp(-x)), 3),
+        (tp.sqrt, np.sqrt, 0.5),
+        (tp.floor, np.floor, 0),
+        (tp.round, np.rint, 0),
+    ],
+)
+def test_error_in_units_of_the_last_place(function, exact, ulps, samples):
+    actual = function(tp.asarray(samples)).numpy()
+    with np.errstate(all="ignore"):
+        expected = exact(samples.astype(np.float64))
+        rounded = expected.astype(np.float32)
+        errors = np.abs(actual - expected) / np.spacing(np.abs(rounded))
+    finite, signed = np.isfinite(rounded), ~np.isnan(rounded)
+    assert errors[finite].max() <= ulps
+    assert_array_equal(actual[~finite], rounded[~finite])
+    assert_array_equal(np.signbit(actual[signed]), np.signbit(rounded[signed]))
+
+
+def test_gelu_keeps_its_relative_accuracy_in_the_negative_tail():
+    x = np.linspace(-12, 12, 20_000, dtype=np.float32)
+    expected = x * erfc(x.astype(np.float64) / -math.sqrt(2)) / 2
+    errors = np.abs(F.gelu(tp.asarray(x)).numpy() / expected - 1)
+    # Rounding x * x / 2 costs the exponential that many half units in the last place.
+    assert (errors <= (5 + x * x / 4) * np.finfo(np.float32).eps).all()
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_rounds_to_nearest_even(half):
+    dtype = getattr(tp, np.dtype(half).name)
+    every = np.arange(2**16, dtype=np.uint16).view(half)
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        assert_array_equal(tp.astype(tp.asarray(every), tp.float32).numpy(), wide)
+        ties = wide[:-1] / 2 + wide[1:] / 2
+        x = np.concatenate([wide, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), EDGES])
+        x = x.astype(np.float32)
+        narrowed = tp.astype(tp.asarray(x), dtype).numpy()
+        assert_array_equal(narrowed.astype(np.float32), x.astype(half).astype(np.float32))
+
+
+@pytest.mark.parametrize(("dtype", "step"), [(tp.float16, 2**-10), (tp.bfloat16, 2**-7)])
+def test_float64_is_rounded_to_half_precision_once(dtype, step):
+    just_above_a_tie = tp.asarray([1 + step / 2 + 2**-40], dtype=tp.float64)
+    assert tp.astype(just_above_a_tie, dtype).item() == 1 + step
