@@ -129,6 +129,13 @@ class Streams(abc.ABC):
     def synchronize(self, stream: NativeStream) -> None:
         """Wait until the work on `stream` is done."""
 
+    def query_stream(self, stream: NativeStream) -> bool:
+        """Return whether the work on `stream` is done, without waiting.
+
+        Override this if an event recorded on an idle stream is not complete at once.
+        """
+        return self.query_event(self.record_event(stream, False, False))
+
     @abc.abstractmethod
     def record_event(self, stream: NativeStream, timing: bool, blocking: bool) -> NativeEvent:
         """Return an event that completes when the work now on `stream` is done.

@@ -1,0 +1,123 @@
+"""Questions about devices. Asking initialises none.
+
+`device_target` is the name of an installed backend in any letter case, `GPU` and `Ascend`
+included. Left out, it is the backend of the current device, and `device_id` is then that device.
+"""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+from tenplug import loader
+from tenplug.hal import _context
+from tenplug.hal._device import Device, check_index, device, opened
+from tenplug.plugin import DeviceInfo
+from tenplug.plugin._errors import BackendError
+
+
+class DeviceProperties(SimpleNamespace):
+    """A device's `name`, `total_memory`, `architecture`, `capability` and the backend's details."""
+
+
+def _check_target(device_target: object) -> None:
+    if not isinstance(device_target, str | None):
+        raise TypeError(f"device_target must be a backend's name or None, not {device_target!r}.")
+
+
+def _status(device_target: str | None) -> loader.BackendStatus:
+    _check_target(device_target)
+    if device_target is not None:
+        return loader.describe(device_target)
+    scoped = _context.current().device
+    return loader.backend() if scoped is None else loader.describe(scoped.type)
+
+
+def _info(device_id: int | None, device_target: str | None) -> DeviceInfo:
+    if not isinstance(device_id, int | None) or isinstance(device_id, bool):
+        raise TypeError(f"device_id must be an int, not {device_id!r}.")
+    status = _status(device_target)
+    if device_id is None:
+        scoped = _context.current().device
+        device_id = scoped.index if scoped and scoped.type == status.name else 0
+    try:
+        check_index(status.name, device_id, len(status.devices))
+    except ValueError as error:
+        if status.reason:
+            error.args = (f"{error} It is not usable: {status.reason} {status.fix}".strip(),)
+        raise
+    return status.devices[device_id]
+
+
+def target_device(device_target: str | Device | None) -> Device:
+    """Return the device that a function's `device_target` argument stands for."""
+    if isinstance(device_target, Device):
+        return device_target
+    _check_target(device_target)
+    named, scoped = device(device_target), _context.current().device
+    if scoped and scoped.type == named.type and ":" not in (device_target or ""):
+        return scoped
+    return named
+
+
+def is_available(device_target: str | None = None) -> bool:
+    """Return whether the backend works here. A first-party one that is not installed does not."""
+    return _status(device_target).state == "available"
+
+
+def is_initialized(device_target: str | None = None) -> bool:
+    """Return whether this process has used a device of the backend."""
+    name = _status(device_target).name
+    return any(found.type == name for found in opened())
+
+
+def device_count(device_target: str | None = None) -> int:
+    """Return how many devices the backend has; 0 if it does not work."""
+    return len(_status(device_target).devices)
+
+
+def get_device_name(device_id: int | None = None, device_target: str | None = None) -> str:
+    """Return a device's product name."""
+    return _info(device_id, device_target).name
+
+
+def get_device_capability(
+    device_id: int | None = None, device_target: str | None = None
+) -> tuple[int, int] | None:
+    """Return a device's (major, minor) generation, or None where it has none, as on a CPU."""
+    return _info(device_id, device_target).capability
+
+
+def get_device_properties(
+    device_id: int | None = None, device_target: str | None = None
+) -> DeviceProperties:
+    """Return all that the backend knows about a device."""
+    fields = _info(device_id, device_target)._asdict()
+    details = fields.pop("details")
+    return DeviceProperties(**{**details, **fields})
+
+
+def get_arch_list(device_target: str | None = None) -> list[str]:
+    """Return the instruction sets that the backend has kernels for."""
+    return list(_status(device_target).architectures)
+
+
+def set_num_threads(count: int, /) -> None:
+    """Limit the host threads that the CPU backend's kernels use, and the current backend's."""
+    if not isinstance(count, int) or isinstance(count, bool):
+        raise TypeError(f"set_num_threads: the count must be an int, not {count!r}.")
+    if count < 1:
+        raise ValueError(f"set_num_threads: the count must be at least 1, not {count}.")
+    for backend in {device()._backend, _host_backend()}:
+        backend.hal.set_num_threads(count)
+
+
+def get_num_threads() -> int:
+    """Return how many host threads the CPU backend's kernels use."""
+    return _host_backend().hal.num_threads()
+
+
+def _host_backend() -> loader.Backend:
+    try:
+        return loader.load("cpu")
+    except BackendError:
+        return device()._backend
