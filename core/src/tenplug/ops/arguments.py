@@ -1,0 +1,70 @@
+"""Checks of the arguments that are not an op's inputs. Errors start with the function's name."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tenplug.plugin import DTYPES, DType
+from tenplug.plugin._errors import DTypeError, ShapeError
+from tenplug.plugin._spec import MAX_RANK, Shape
+from tenplug.tensor.numbers import number_dtype
+from tenplug.tensor.rules import integers
+from tenplug.tensor.tensor import Tensor
+
+
+def tensor(op: str, x: object, name: str = "x") -> Tensor:
+    """Return `x` if it is a tensor."""
+    if isinstance(x, Tensor):
+        return x
+    raise DTypeError(
+        f"{op}: {name} must be a Tensor, not {type(x).__name__}; tp.asarray makes one."
+    )
+
+
+def dtype(op: str, value: object, default: DType) -> DType:
+    """Return the dtype that `value` names: one of ours, or its name, or NumPy's."""
+    if value is None or isinstance(value, DType):
+        return value or default
+    name = value if isinstance(value, str) else getattr(value, "name", None)
+    name = name or getattr(value, "__name__", "")
+    found = DTYPES.get({"float": "float32", "int": "int64"}.get(str(name), str(name)))
+    if found is None:
+        raise DTypeError(f"{op}: {value!r} is not a dtype. There are {', '.join(DTYPES)}.")
+    return found
+
+
+def shape(op: str, value: Any) -> Shape:
+    """Return one size or several as a shape."""
+    sizes = integers(op, "a size", value)
+    if sizes and min(sizes) < 0:
+        raise ShapeError(f"{op}: shape {sizes} has a negative size.")
+    check_limits(op, sizes)
+    return sizes
+
+
+def check_limits(op: str, sizes: Shape) -> None:
+    """Raise if no tensor can have this shape, not even as a view."""
+    if len(sizes) > MAX_RANK:
+        raise ShapeError(f"{op}: a tensor can have {MAX_RANK} axes, not {len(sizes)}.")
+    if math.prod(filter(None, sizes)) >= 2**60:
+        raise ShapeError(f"{op}: shape {sizes} is too large: the limit is 2**60 elements.")
+
+
+def pair(op: str, name: str, value: Any, least: int) -> tuple[int, int]:
+    """Return one integer or two as (height, width)."""
+    found = integers(op, name, value)
+    if len(found) not in (1, 2) or not least <= min(found) <= max(found) < 2**31:
+        raise ValueError(
+            f"{op}: {name} must be one or two integers from {least} up, not {value!r}."
+        )
+    return found[0], found[-1]
+
+
+def number(op: str, name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """Return a number within a closed range as a float."""
+    if type(value) is not float and number_dtype(value) is None:
+        raise TypeError(f"{op}: {name} must be a number, not {value!r}.")
+    if not low <= value <= high:
+        raise ValueError(f"{op}: {name} must be between {low:g} and {high:g}, not {value!r}.")
+    return float(value)

@@ -1,0 +1,168 @@
+"""Comparing elements, and choosing between them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+
+from tenplug import ops
+from tenplug.ops import arguments
+from tenplug.ops.elementwise import any_dtype, comparison, numeric
+from tenplug.plugin._dtypes import bool_
+from tenplug.plugin._errors import DTypeError, ShapeError
+from tenplug.tensor.op import Op
+from tenplug.tensor.rules import Type, Typing, broadcast, common_dtype, stretches
+from tenplug.tensor.tensor import Operand, Tensor
+
+
+def _comparing(op: Op, holds: Callable[[float, float], bool]) -> Callable[..., Tensor]:
+    quick = op.binary()
+
+    def compare(a: Operand, b: Operand) -> Tensor:
+        try:
+            return quick(a, b)
+        except OverflowError:
+            # A number outside the tensor's range is on the same side of every element, as of 0.
+            x = a if isinstance(a, Tensor) else arguments.tensor(op.name, b)
+            answer = holds(*(0 if isinstance(each, Tensor) else each for each in (a, b)))
+            return ops.creation.full_like(x, answer, dtype=bool_)
+
+    return compare
+
+
+_equal = _comparing(Op("equal", comparison), operator.eq)
+_not_equal = _comparing(Op("not_equal", comparison, None, lambda a, b: ~equal(a, b)), operator.ne)
+_less = _comparing(Op("less", comparison), operator.lt)
+_less_equal = _comparing(
+    Op("less_equal", comparison, None, lambda a, b: less(a, b) | equal(a, b)), operator.le
+)
+
+
+def equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 == x2`."""
+    return _equal(x1, x2)
+
+
+def not_equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 != x2`."""
+    return _not_equal(x1, x2)
+
+
+def less(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 < x2`."""
+    return _less(x1, x2)
+
+
+def less_equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 <= x2`."""
+    return _less_equal(x1, x2)
+
+
+def greater(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 > x2`."""
+    return _less(x2, x1)
+
+
+def greater_equal(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 >= x2`."""
+    return _less_equal(x2, x1)
+
+
+def isnan(x: Tensor, /) -> Tensor:
+    """Return whether each element is NaN."""
+    return arguments.tensor("isnan", x) != x
+
+
+def isinf(x: Tensor, /) -> Tensor:
+    """Return whether each element is infinite."""
+    return (arguments.tensor("isinf", x) == math.inf) | (x == -math.inf)
+
+
+def isfinite(x: Tensor, /) -> Tensor:
+    """Return whether each element is neither infinite nor NaN."""
+    return (arguments.tensor("isfinite", x) < math.inf) & (x > -math.inf)
+
+
+def _where_rule(condition: Type, a: Type, b: Type) -> Typing:
+    if condition.dtype is not bool_:
+        raise DTypeError(f"the condition must be bool, not {condition.dtype}.")
+    out = Type(broadcast(condition.shape, a.shape, b.shape), common_dtype(a, b))
+    return Typing([Type(out.shape, bool_), out, out], [out])
+
+
+_WHERE = Op(
+    "where",
+    _where_rule,
+    (
+        None,
+        lambda grad, condition: where(condition, grad, 0),
+        lambda grad, condition: where(condition, 0, grad),
+    ),
+)
+
+
+def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1` where `condition` holds, and `x2` elsewhere."""
+    return _WHERE(condition, x1, x2)
+
+
+def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if not stretches(arguments.tensor("masked_fill", mask, "the mask").shape, x.shape):
+        raise ShapeError(f"masked_fill: a mask of shape {mask.shape} does not fit {x.shape}.")
+    if isinstance(value, float) and not x.dtype.floating:
+        value = ops.creation.full((), value, dtype=x.dtype, device=x.device)
+    return where(mask, value, x).to(x.dtype)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0, where(ties, grad / 2, grad))
+
+
+_MAXIMUM = Op(
+    "maximum",
+    any_dtype,
+    (
+        lambda grad, a, b: _share(grad, a < b, a == b),
+        lambda grad, a, b: _share(grad, a > b, a == b),
+    ),
+)
+_MINIMUM = Op(
+    "minimum",
+    any_dtype,
+    (
+        lambda grad, a, b: _share(grad, a > b, a == b),
+        lambda grad, a, b: _share(grad, a < b, a == b),
+    ),
+)
+
+
+def maximum(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return the larger of each pair, or NaN if either is. A tie splits the gradient."""
+    return _MAXIMUM(x1, x2)
+
+
+def minimum(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return the smaller of each pair, or NaN if either is. A tie splits the gradient."""
+    return _MINIMUM(x1, x2)
+
+
+_CLIP = Op(
+    "clip",
+    numeric,
+    (
+        lambda grad, x, low, high: where((x >= low) & (x <= high), grad, 0),
+        lambda grad, x, low, high: where((x < low) & (low <= high), grad, 0),
+        lambda grad, x, low, high: where((x > high) | (low > high), grad, 0),
+    ),
+    lambda x, low, high: minimum(maximum(x, low), high),
+)
+
+
+def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Return `x` limited to a range. The gradient passes on its bounds too."""
+    x = arguments.tensor("clip", x)
+    if x.dtype.floating:
+        return _CLIP(x, -math.inf if min is None else min, math.inf if max is None else max)
+    out = x.clone() if min is None else maximum(x, min)
+    return out if max is None else minimum(out, max)

@@ -1,0 +1,75 @@
+"""Tensors as Python values, NumPy arrays, text and pickles."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tenplug.hal._device import Device
+from tenplug.plugin import DType
+from tenplug.plugin._errors import DTypeError, ShapeError
+from tenplug.tensor import host
+from tenplug.tensor.host import to_numpy
+from tenplug.tensor.memory import adopt
+from tenplug.tensor.tensor import Tensor
+
+__all__ = ["describe", "item", "pickled", "to_array", "to_index", "to_list", "to_numpy"]
+
+
+def to_list(x: Tensor) -> Any:
+    return host.to_printable(x).tolist()
+
+
+def item(op: str, x: Tensor) -> Any:
+    if x._spec.size != 1:
+        raise ShapeError(f"{op}: a tensor of shape {x.shape} is not one value.")
+    return host.to_printable(x).item()
+
+
+def to_index(x: Tensor) -> int:
+    if x.shape or not x.dtype.integral:
+        raise DTypeError(f"index: a {x.dtype} tensor of shape {x.shape} is not an integer.")
+    return operator.index(item("index", x))
+
+
+def to_array(x: Tensor, dtype: DTypeLike | None, copy: bool | None) -> host.Array:
+    if copy is False and not x.device._hal.host_memory:
+        raise ValueError(
+            f"__array__: a tensor on {x.device} cannot become an array without a copy."
+        )
+    return np.array(to_numpy(x), dtype=dtype, copy=copy)
+
+
+def describe(x: Tensor) -> str:
+    prefix = f"{type(x).__name__}("
+    text = np.array2string(host.to_printable(x), separator=", ", precision=4, prefix=prefix)
+    details = [text, f"dtype={x.dtype}", f"device={str(x.device)!r}"]
+    if "..." in text or not x.size:
+        details.insert(1, f"shape={x.shape}")
+    if x.requires_grad:
+        details.append("requires_grad=True")
+    return f"{prefix}{', '.join(details)})"
+
+
+def pickled(x: Tensor) -> tuple[Any, ...]:
+    """Return how to rebuild `x`, as a leaf with its own memory."""
+    contents = type(x), np.array(host.read(x)), x.dtype, x.device, x.requires_grad, x.grad
+    return _unpickled, contents, getattr(x, "__dict__", None)
+
+
+def _unpickled(
+    kind: type[Tensor],
+    raw: host.Array,
+    dtype: DType,
+    device: Device,
+    requires_grad: bool,
+    grad: Tensor | None,
+) -> Tensor:
+    x = object.__new__(kind)
+    adopt(x, host.upload(raw, dtype, device))
+    x._node = None
+    x.grad = grad
+    return x.requires_grad_(requires_grad)

@@ -1,0 +1,322 @@
+"""Making tensors from data, constants and ranges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tenplug import ops
+from tenplug.hal import _device
+from tenplug.hal._device import Device, DeviceLike
+from tenplug.ops import arguments
+from tenplug.plugin import DTYPES, DType
+from tenplug.plugin._dtypes import bfloat16, float32, float64, int64
+from tenplug.plugin._errors import DTypeError, ShapeError
+from tenplug.plugin._spec import Shape
+from tenplug.tensor import host, memory
+from tenplug.tensor.numbers import Number, converter, number_dtype
+from tenplug.tensor.op import Op
+from tenplug.tensor.rules import Type, Typing
+from tenplug.tensor.tensor import Tensor
+
+Sizes = int | Sequence[int]
+
+
+def _source(shape: Shape, dtype: DType, device: Device) -> Typing:
+    return Typing([], [Type(shape, dtype)])
+
+
+FILL = Op("fill", _source, extra=3)
+_IOTA = Op("iota", _source, extra=3)
+
+
+def iota(count: int, device: Device) -> Tensor:
+    """Return 0 to `count - 1` as int64."""
+    return _IOTA((count,), int64, device)
+
+
+def asarray(
+    obj: Any,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a tensor with the values of a number, nested sequences, a NumPy array or a tensor.
+
+    Python floats become float32 and Python ints int64; arrays keep their dtype. Data from outside
+    is always copied. A tensor is returned as it is, unless something must change or `copy` is
+    set; with `requires_grad`, the result is a new leaf.
+    """
+    dtype = None if dtype is None else arguments.dtype("asarray", dtype, float32)
+    first = obj
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if not isinstance(first, Tensor):
+        out = _upload(
+            obj, dtype, _device.device(device), isinstance(first, np.ndarray | np.generic)
+        )
+    else:
+        out = ops.copies.convert(_stacked(obj, first), *ops.copies.destination((), device, dtype))
+    if out is not obj and copy is False:
+        raise ValueError("asarray: copy=False, but this data cannot be used without a copy.")
+    if out is obj and (copy or requires_grad):
+        out = out.clone()
+    return out.detach().requires_grad_() if requires_grad else out
+
+
+def _stacked(obj: Any, first: Tensor) -> Tensor:
+    if isinstance(obj, list | tuple):
+        return ops.joining.stack([_stacked(each, first) for each in obj])
+    return obj if isinstance(obj, Tensor) else asarray(obj, device=first.device)
+
+
+def _upload(obj: Any, dtype: DType | None, device: Device, typed: bool) -> Tensor:
+    try:
+        array = np.asarray(obj)
+    except ValueError as error:
+        raise ShapeError(f"asarray: the data is not rectangular: {error}") from None
+    python = not typed and isinstance(obj, list | tuple | range | int | float)
+    if python and dtype is not None and array.dtype.kind in "iufO" and dtype is not bfloat16:
+        try:  # Straight from the numbers, so that big integers stay exact or are refused.
+            with np.errstate(over="ignore"):
+                array = np.asarray(obj, dtype.numpy) if _all_numbers(array) else array
+        except (OverflowError, ValueError) as error:
+            raise OverflowError(f"asarray: a value does not fit {dtype}: {error}.") from None
+    found = DTYPES.get(array.dtype.name)
+    if found is None:
+        what = f"{type(obj).__name__} data of NumPy dtype {array.dtype}"
+        raise DTypeError(f"asarray: cannot hold {what}. The dtypes are {', '.join(DTYPES)}.")
+    arguments.check_limits("asarray", array.shape)
+    dtype = dtype or (float32 if python and found is float64 else found)
+    with np.errstate(all="ignore"):
+        return host.upload(array.astype(dtype.numpy, copy=False), dtype, device)
+
+
+def _all_numbers(array: host.Array) -> bool:
+    """NumPy would turn None into NaN and parse strings."""
+    return array.dtype.kind != "O" or all(number_dtype(value) for value in array.flat)
+
+
+def _filled(
+    op: str, shape: Any, value: Number, dtype: DType | None, device: DeviceLike, grad: bool
+) -> Tensor:
+    natural = number_dtype(value)
+    if natural is None:
+        raise DTypeError(f"{op}: the value must be a number, not {type(value).__name__}.")
+    dtype = arguments.dtype(op, dtype, natural)
+    out = FILL(
+        converter(op, dtype)(value), arguments.shape(op, shape), dtype, _device.device(device)
+    )
+    return out.requires_grad_() if grad else out
+
+
+def _like(
+    op: str, x: Tensor, value: Number, dtype: DType | None, device: DeviceLike, grad: bool
+) -> Tensor:
+    x = arguments.tensor(op, x)
+    return _filled(op, x.shape, value, dtype or x.dtype, device or x.device, grad)
+
+
+def full(
+    shape: Sizes,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a tensor with `fill_value` everywhere."""
+    return _filled("full", shape, fill_value, dtype, device, requires_grad)
+
+
+def zeros(
+    shape: Sizes,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a tensor of zeros."""
+    return _filled("zeros", shape, 0.0, dtype, device, requires_grad)
+
+
+def ones(
+    shape: Sizes,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a tensor of ones."""
+    return _filled("ones", shape, 1.0, dtype, device, requires_grad)
+
+
+def empty(
+    shape: Sizes,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a tensor whose elements are whatever its memory held."""
+    where = _device.device(device)
+    spec = memory.dense_spec(
+        arguments.shape("empty", shape), arguments.dtype("empty", dtype, float32), where
+    )
+    return memory.empty(spec, where._stream()).requires_grad_(requires_grad)
+
+
+def full_like(
+    x: Tensor,
+    /,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return `full` with the shape, dtype and device of `x`."""
+    return _like("full_like", x, fill_value, dtype, device, requires_grad)
+
+
+def zeros_like(
+    x: Tensor,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return `zeros` with the shape, dtype and device of `x`."""
+    return _like("zeros_like", x, 0, dtype, device, requires_grad)
+
+
+def ones_like(
+    x: Tensor,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return `ones` with the shape, dtype and device of `x`."""
+    return _like("ones_like", x, 1, dtype, device, requires_grad)
+
+
+def empty_like(
+    x: Tensor,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return `empty` with the shape, dtype and device of `x`."""
+    x = arguments.tensor("empty_like", x)
+    return empty(
+        x.shape, dtype=dtype or x.dtype, device=device or x.device, requires_grad=requires_grad
+    )
+
+
+def arange(
+    start: Number,
+    /,
+    stop: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return the values from `start` up to, but without, `stop`; from 0 if only one is given."""
+    if stop is None:
+        start, stop = 0, start
+    bounds = {"start": start, "stop": stop, "step": step}
+    if (
+        not all(math.isfinite(arguments.number("arange", *each)) for each in bounds.items())
+        or not step
+    ):
+        raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}.")
+    whole = all(number_dtype(value) is not float32 for value in bounds.values())
+    dtype = arguments.dtype("arange", dtype, int64 if whole else float32)
+    count = -((int(start) - int(stop)) // int(step)) if whole else math.ceil((stop - start) / step)
+    (count,) = arguments.shape("arange", max(count, 0))
+    if count and dtype.integral:
+        for end in (start, start + (count - 1) * step):
+            converter("arange", dtype)(end)
+    if not whole or max(abs(start), abs(stop), abs(step)) >= 2**62:
+        # In float32 the error of the step would add up, and not every device has float64.
+        values = np.arange(count, dtype=object if whole else float) * step + start
+        return asarray(
+            values.tolist() if whole else values,
+            dtype=dtype,
+            device=device,
+            requires_grad=requires_grad,
+        )
+    out = iota(count, _device.device(device))
+    out = out if (start, step) == (0, 1) else out * step + start
+    return out.to(dtype).requires_grad_(requires_grad)
+
+
+def linspace(
+    start: Number,
+    stop: Number,
+    /,
+    num: int,
+    *,
+    endpoint: bool = True,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return `num` evenly spaced values from `start` to `stop`."""
+    (num,) = arguments.shape("linspace", num)
+    first, last = (
+        arguments.number("linspace", "start", start),
+        arguments.number("linspace", "stop", stop),
+    )
+    values = np.linspace(first, last, num, endpoint=endpoint)
+    return asarray(values, dtype=dtype or float32, device=device, requires_grad=requires_grad)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DType | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a matrix with ones on the `k`-th diagonal."""
+    shape = arguments.shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    out = diagonals(shape, _device.device(device)) == k
+    return out.to(arguments.dtype("eye", dtype, float32)).requires_grad_(requires_grad)
+
+
+def diagonals(shape: Shape, device: Device) -> Tensor:
+    """Return, for a matrix of the last two sizes of `shape`, the diagonal of each element."""
+    return iota(shape[-1], device) - iota(shape[-2], device)[:, None]
+
+
+def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
+    """Return `x` with zeros above the `k`-th diagonal of its last two axes."""
+    return ops.comparisons.where(_diagonals_of("tril", x) <= k, x, False)
+
+
+def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
+    """Return `x` with zeros below the `k`-th diagonal of its last two axes."""
+    return ops.comparisons.where(_diagonals_of("triu", x) >= k, x, False)
+
+
+def _diagonals_of(op: str, x: Tensor) -> Tensor:
+    if arguments.tensor(op, x).ndim < 2:
+        raise ShapeError(f"{op}: expected at least 2 axes, not shape {x.shape}.")
+    return diagonals(x.shape, x.device)

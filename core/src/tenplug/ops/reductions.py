@@ -1,0 +1,239 @@
+"""Reductions and running sums. Each takes `dim` and `keepdim` too, unless it says otherwise."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from tenplug import ops
+from tenplug.ops import arguments
+from tenplug.plugin import DType
+from tenplug.plugin._dtypes import bool_, int64, uint64
+from tenplug.plugin._errors import ShapeError
+from tenplug.plugin._spec import Shape
+from tenplug.tensor.op import Op
+from tenplug.tensor.rules import Axes, Type, Typing, axes_of, axis_of, floating, statistics_dtype
+from tenplug.tensor.spelling import TorchNames, either, either_axis, refuse_torch
+from tenplug.tensor.tensor import Tensor
+
+
+def reduced_shape(shape: Shape, axes: Shape, keepdims: bool) -> Shape:
+    kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    return tuple([size for axis, size in enumerate(kept) if keepdims or axis not in axes])
+
+
+def check_not_empty(x: Type, axes: Shape) -> None:
+    if builtins.any(x.shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"there is no element to choose along the axes {axes} of {x.shape}.")
+
+
+def _total_dtype(dtype: DType) -> DType:
+    return dtype if dtype.floating else uint64 if dtype.kind == "unsigned" else int64
+
+
+def _total_rule(x: Type, axes: Shape, keepdims: bool) -> Typing:
+    return Typing([x], [Type(reduced_shape(x.shape, axes, keepdims), _total_dtype(x.dtype))])
+
+
+def _extreme_rule(x: Type, axes: Shape, keepdims: bool) -> Typing:
+    check_not_empty(x, axes)
+    return Typing([x], [Type(reduced_shape(x.shape, axes, keepdims), x.dtype)])
+
+
+def _parsed(
+    op: str, x: Tensor, axis: Axes, keepdims: bool, names: Mapping[str, Any]
+) -> tuple[Shape, bool]:
+    axis, keepdims = either(op, axis, keepdims, names)
+    return tuple(sorted(axes_of(op, axis, arguments.tensor(op, x).ndim))), keepdims
+
+
+def _reduce(op: Op, x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
+    # Over no axes, a reduction still copies and widens, so give it one of size 1.
+    return op(x, axes, keepdims) if axes else op(x[None], (0,), False)
+
+
+def _total(op: Op, x: Tensor, axes: Shape, keepdims: bool, dtype: DType | None) -> Tensor:
+    if dtype is None:
+        return _reduce(op, x, axes, keepdims)
+    dtype = arguments.dtype(op.name, dtype, dtype)
+    return _reduce(op, x.to(dtype), axes, keepdims).to(dtype)
+
+
+def _restored(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
+    """Return a reduction's result, or its gradient, with the reduced axes back at size 1."""
+    return reduced.reshape(reduced_shape(shape, axes, True))
+
+
+_SUM = Op(
+    "sum",
+    _total_rule,
+    lambda grad, shapes, axes: _restored(grad, shapes[0], axes).expand(shapes[0]),
+)
+
+
+def sum(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    **names: Unpack[TorchNames],
+) -> Tensor:
+    """Return the sum over all axes, or those given. Integers and bool add up in 64 bits."""
+    return _total(_SUM, x, *_parsed("sum", x, axis, keepdims, names), dtype)
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Return `x` summed over the axes along which `shape` was broadcast to it."""
+    extra = x.ndim - len(shape)
+    axes = tuple([a for a, size in enumerate(x.shape) if a < extra or size != shape[a - extra]])
+    x = _SUM(x, axes, not extra) if axes else x
+    return x if x.shape == shape else x.reshape(shape)
+
+
+def _prod_gradient(grad: Tensor, x: Tensor, axes: Shape) -> Tensor:
+    # The product of all the others, without dividing by an element that is zero.
+    where, zero = ops.comparisons.where, x == 0
+    nonzero = where(zero, 1, x)
+    zeros = where(zero, x, 0)
+    count = _SUM(zero, axes, True) - zero
+    # With one zero among the others, the result is that element: 0, but with a derivative.
+    factor = where(count == 0, 1, where(count == 1, _SUM(zeros, axes, True) - zeros, 0))
+    return _restored(grad, x.shape, axes) * (_PROD(nonzero, axes, True) / nonzero) * factor
+
+
+_PROD = Op("prod", _total_rule, _prod_gradient, identity=1)
+
+
+def prod(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    **names: Unpack[TorchNames],
+) -> Tensor:
+    """Return the product over all axes, or those given."""
+    return _total(_PROD, x, *_parsed("prod", x, axis, keepdims, names), dtype)
+
+
+def _extreme_gradient(grad: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
+    chosen = (x == _restored(out, x.shape, axes)) | (x != x)
+    share = _restored(grad, x.shape, axes) / _SUM(chosen, axes, True)
+    return ops.comparisons.where(chosen, share, 0)
+
+
+_MAX = Op("max", _extreme_rule, _extreme_gradient)
+_MIN = Op("min", _extreme_rule, _extreme_gradient)
+
+
+def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **foreign: Any) -> Tensor:
+    """Return the largest element, or NaN if there is one. Ties share the gradient.
+
+    `x.max(dim)` returns the positions too, so `dim` is refused here.
+    """
+    refuse_torch("max", foreign)
+    return _reduce(_MAX, x, *_parsed("max", x, axis, keepdims, {}))
+
+
+def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **foreign: Any) -> Tensor:
+    """Return the smallest element; otherwise as `max`."""
+    refuse_torch("min", foreign)
+    return _reduce(_MIN, x, *_parsed("min", x, axis, keepdims, {}))
+
+
+def _widened(x: Tensor) -> Tensor:
+    """A sum of many halves can overflow where their mean does not."""
+    return x.to(statistics_dtype(x.dtype))
+
+
+def mean(
+    x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **names: Unpack[TorchNames]
+) -> Tensor:
+    """Return the mean over all axes, or those given. Integers and bool give float32."""
+    axes, keepdims = _parsed("mean", x, axis, keepdims, names)
+    count = math.prod([x.shape[axis] for axis in axes])
+    return (_reduce(_SUM, _widened(x), axes, keepdims) / count).to(floating(x.dtype))
+
+
+def _variance(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
+    axes, keepdims = _parsed(op, x, axis, keepdims, {})
+    freedom = math.prod([x.shape[a] for a in axes]) - arguments.number(op, "correction", correction)
+    wide = _widened(x)
+    centred = wide - mean(wide, axes, keepdims=True)
+    return _reduce(_SUM, centred * centred, axes, keepdims) / builtins.max(freedom, 0.0)
+
+
+def var(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0,
+    keepdims: bool = False,
+    **foreign: Any,
+) -> Tensor:
+    """Return the variance, dividing by the count less `correction`.
+
+    `x.var(dim)` has a correction of 1, so `dim` is refused here.
+    """
+    refuse_torch("var", foreign)
+    return _variance("var", x, axis, correction, keepdims).to(floating(x.dtype))
+
+
+def std(
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0,
+    keepdims: bool = False,
+    **foreign: Any,
+) -> Tensor:
+    """Return the square root of `var`. Where that is zero, so is the gradient."""
+    refuse_torch("std", foreign)
+    variance, where = _variance("std", x, axis, correction, keepdims), ops.comparisons.where
+    flat = variance == 0
+    return where(flat, 0, where(flat, 1, variance).sqrt()).to(floating(x.dtype))
+
+
+def any(
+    x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **names: Unpack[TorchNames]
+) -> Tensor:
+    """Return whether any element is true, over all axes or those given."""
+    axes, keepdims = _parsed("any", x, axis, keepdims, names)
+    return _reduce(_SUM, x.to(bool_), axes, keepdims) != 0
+
+
+def all(
+    x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **names: Unpack[TorchNames]
+) -> Tensor:
+    """Return whether every element is true, over all axes or those given."""
+    axes, keepdims = _parsed("all", x, axis, keepdims, names)
+    return _reduce(_SUM, ~x.to(bool_), axes, keepdims) == 0
+
+
+def _scan_rule(x: Type, axis: int) -> Typing:
+    out = Type(x.shape, _total_dtype(x.dtype))
+    return Typing([out], [out])
+
+
+def _scan_gradient(grad: Tensor, axis: int) -> Tensor:
+    return ops.views.flip(_CUMULATIVE_SUM(ops.views.flip(grad, axis=axis), axis), axis=axis)
+
+
+_CUMULATIVE_SUM = Op("cumulative_sum", _scan_rule, _scan_gradient)
+
+
+def cumulative_sum(
+    x: Tensor, /, axis: int | None = None, *, dtype: DType | None = None, dim: int | None = None
+) -> Tensor:
+    """Return the running sum along `axis`, which only a vector may leave out."""
+    axis = either_axis("cumulative_sum", axis, dim)
+    if arguments.tensor("cumulative_sum", x).ndim > 1 and axis is None:
+        raise ShapeError(f"cumulative_sum: say along which axis of shape {x.shape}.")
+    return _CUMULATIVE_SUM(x.to(dtype), axis_of("cumulative_sum", axis or 0, x.ndim)).to(dtype)

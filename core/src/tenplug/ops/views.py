@@ -1,0 +1,271 @@
+"""Views: other arrangements of the same memory. No backend is asked, so none needs a kernel."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tenplug import ops
+from tenplug.hal._context import current
+from tenplug.ops import arguments
+from tenplug.plugin import Spec, dense_strides
+from tenplug.plugin._errors import AxisError, ShapeError
+from tenplug.plugin._spec import Shape
+from tenplug.tensor.memory import alias
+from tenplug.tensor.plan import stretch
+from tenplug.tensor.rules import Axes, axes_of, axis_of, broadcast, integer, integers, stretches
+from tenplug.tensor.tape import Node, View, ViewStep
+from tenplug.tensor.tensor import Tensor
+
+Pick = int | range | None
+"""What to take of one axis: a position, several, or a new axis in front of it."""
+
+
+def _view(x: Tensor, step: ViewStep, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
+    out = alias(x, shape, strides, shift)
+    if x._spec.dtype.floating:
+        parent = x._node if type(x._node) is View else None
+        base = x if parent is None else parent.base
+        if base is not None and base._node is not None and not current().grad:
+            base = parent = None
+        out._node = View(base, parent, step, x._spec)
+    return out
+
+
+def _source_shape(node: Node) -> Shape:
+    return node.inputs[0].shape  # type: ignore[union-attr]
+
+
+class _Reshape(NamedTuple):
+    shape: Shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return reshape(x, self.shape)
+
+    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (reshape(grad, _source_shape(node)),)
+
+
+class _Permute(NamedTuple):
+    axes: Shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        shape, strides = x._spec.shape, x._spec.strides
+        return _view(
+            x, self, tuple([shape[a] for a in self.axes]), tuple([strides[a] for a in self.axes])
+        )
+
+    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (_Permute(tuple(map(self.axes.index, range(len(self.axes))))).forward(grad),)
+
+
+class _Broadcast(NamedTuple):
+    shape: Shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _view(x, self, self.shape, stretch(x._spec, self.shape).strides)
+
+    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (grad,)  # The backward pass sums over whatever was broadcast.
+
+
+class _Select(NamedTuple):
+    picks: tuple[Pick, ...]
+
+    def forward(self, x: Tensor) -> Tensor:
+        shape, strides, shift, axis = [], [], 0, 0
+        for pick in self.picks:
+            if pick is None:
+                shape.append(1)
+                strides.append(0)
+                continue
+            stride = x._spec.strides[axis]
+            axis += 1
+            if isinstance(pick, range):
+                shape.append(len(pick))
+                strides.append(stride * pick.step if len(pick) > 1 else stride)
+                shift += stride * pick.start
+            else:
+                shift += stride * pick
+        return _view(x, self, (*shape, *x.shape[axis:]), (*strides, *x._spec.strides[axis:]), shift)
+
+    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
+        out = ops.creation.zeros(_source_shape(node), dtype=grad.dtype, device=grad.device)
+        ops.autograd.assign("index", self.forward(out), grad)
+        return (out,)
+
+
+def select(x: Tensor, picks: Sequence[Pick]) -> Tensor:
+    """Return the view that `picks` take of the leading axes. They must be in range."""
+    return _Select(tuple(picks)).forward(x)
+
+
+def along(x: Tensor, axis: int, pick: int | range) -> Tensor:
+    """Return the view that `pick` takes of one axis."""
+    return select(x, [*map(range, x.shape[:axis]), pick])
+
+
+def _strides_for(spec: Spec, shape: Shape) -> Shape | None:
+    """Return the strides that show the same elements in `shape`, if there are any."""
+    if spec.contiguous:
+        return dense_strides(shape)
+    # Merge the axes into evenly spaced runs. New axes may split a run, but not straddle two.
+    runs: list[tuple[int, int]] = []
+    for size, stride in zip(spec.shape, spec.strides, strict=True):
+        if size > 1:
+            merges = runs and runs[-1][1] == size * stride
+            runs.append((size * runs.pop()[0] if merges else size, stride))
+    strides, left, stride = [], 1, 1
+    for size in reversed(shape):
+        if size > 1 and left == 1:
+            left, stride = runs.pop()
+        if left % size:
+            return None
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return tuple(reversed(strides))
+
+
+def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
+    """Return the elements of `x` in another shape, in which one size may be -1.
+
+    The result is a view where the strides allow it; `copy` demands a copy, or forbids one.
+    """
+    spec = arguments.tensor("reshape", x)._spec
+    sizes = asked = integers("reshape", "a size", shape)
+    if asked.count(-1) == 1 and (known := -math.prod(asked)) > 0:
+        sizes = tuple([spec.size // known if size == -1 else size for size in asked])
+    if math.prod(sizes) != spec.size or (sizes and min(sizes) < 0):
+        raise ShapeError(
+            f"reshape: cannot arrange the {spec.size} elements of {spec.shape} as {asked}."
+        )
+    arguments.check_limits("reshape", sizes)
+    strides = None if copy else _strides_for(spec, sizes)
+    if strides is None:
+        if copy is False:
+            raise ShapeError(
+                f"reshape: shape {spec.shape} with strides {spec.strides} cannot be viewed as"
+                f" {sizes}. Allow a copy, as x.reshape(...) does."
+            )
+        x, strides = ops.copies.row_major_copy(x), dense_strides(sizes)
+    return _view(x, _Reshape(sizes), sizes, strides)
+
+
+def flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
+    shape = x.shape or (1,)
+    first, last = axis_of("flatten", start, len(shape)), axis_of("flatten", end, len(shape))
+    if first > last:
+        raise AxisError(f"flatten: the first axis, {start}, comes after the last, {end}.")
+    return reshape(x, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """Return a view with new axes of size 1 at the given positions of the result."""
+    rank = arguments.tensor("expand_dims", x).ndim + len(integers("expand_dims", "the axis", axis))
+    new, sizes = axes_of("expand_dims", axis, rank), iter(x.shape)
+    return reshape(x, [1 if position in new else next(sizes) for position in range(rank)])
+
+
+def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
+    """Return a view without the given axes, which must have size 1."""
+    for position in axes_of("squeeze", axis, arguments.tensor("squeeze", x).ndim):
+        if axis is not None and x.shape[position] != 1:
+            raise ShapeError(f"squeeze: axis {position} of shape {x.shape} does not have size 1.")
+    return drop_ones(x, axis)
+
+
+def drop_ones(x: Tensor, axes: Axes) -> Tensor:
+    among = axes_of("squeeze", axes, x.ndim)
+    return reshape(x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in among])
+
+
+def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
+    """Return a view whose axis i is axis `axes[i]` of `x`."""
+    order = axes_of("permute_dims", axes, arguments.tensor("permute_dims", x).ndim)
+    if len(order) != x.ndim:
+        raise AxisError(f"permute_dims: {axes} does not list each axis of shape {x.shape}.")
+    return _Permute(order).forward(x)
+
+
+def swap_axes(x: Tensor, a: int, b: int) -> Tensor:
+    order = list(range(x.ndim))
+    a, b = axis_of("transpose", a, x.ndim), axis_of("transpose", b, x.ndim)
+    order[a], order[b] = b, a
+    return _Permute(tuple(order)).forward(x)
+
+
+def matrix_transpose(x: Tensor, /) -> Tensor:
+    """Return a view with the last two axes swapped."""
+    if arguments.tensor("matrix_transpose", x).ndim < 2:
+        raise ShapeError(f"matrix_transpose: expected at least 2 axes, not shape {x.shape}.")
+    return swap_axes(x, -2, -1)
+
+
+def transpose_2d(x: Tensor) -> Tensor:
+    if x.ndim != 2:
+        raise ShapeError(f"T: expected a matrix, not shape {x.shape}; use mT or permute.")
+    return _Permute((1, 0)).forward(x)
+
+
+def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
+    """Return a view with the `source` axes at the `destination` positions."""
+    rank = arguments.tensor("moveaxis", x).ndim
+    moved, places = axes_of("moveaxis", source, rank), axes_of("moveaxis", destination, rank)
+    if len(moved) != len(places):
+        raise AxisError(f"moveaxis: cannot move the axes {source} to {destination}.")
+    at, rest = dict(zip(places, moved, strict=True)), (a for a in range(rank) if a not in moved)
+    return _Permute(tuple([at[p] if p in at else next(rest) for p in range(rank)])).forward(x)
+
+
+def broadcast_to(x: Tensor, /, shape: Sequence[int]) -> Tensor:
+    """Return a view that repeats `x` to fill `shape`. It cannot be written to."""
+    sizes = arguments.shape("broadcast_to", shape)
+    if not stretches(arguments.tensor("broadcast_to", x).shape, sizes):
+        raise ShapeError(f"broadcast_to: cannot broadcast {x.shape} to {sizes}.")
+    return _Broadcast(sizes).forward(x)
+
+
+def expand(x: Tensor, shape: Any) -> Tensor:
+    sizes = integers("expand", "a size", shape)
+    own = (-1,) * (len(sizes) - x.ndim) + x.shape
+    return broadcast_to(
+        x, [old if new == -1 else new for new, old in zip(sizes, own, strict=False)]
+    )
+
+
+def common_shape(op: str, *shapes: Shape) -> Shape:
+    try:
+        return broadcast((), *shapes) if len(shapes) < 2 else broadcast(*shapes)
+    except ShapeError as error:
+        raise ShapeError(f"{op}: {error}") from None
+
+
+def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
+    """Return a view that runs backwards along the given axes, by default all."""
+    axes = axes_of("flip", axis, arguments.tensor("flip", x).ndim)
+    return select(x, [range(n)[:: -1 if a in axes else 1] for a, n in enumerate(x.shape)])
+
+
+def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """Return a view for each position along `axis`."""
+    axis = axis_of("unstack", axis, arguments.tensor("unstack", x).ndim)
+    return tuple(along(x, axis, position) for position in range(x.shape[axis]))
+
+
+def split(x: Tensor, size: int | Sequence[int], axis: int) -> tuple[Tensor, ...]:
+    axis = axis_of("split", axis, x.ndim)
+    length, sizes = x.shape[axis], integers("split", "a size", size)
+    if not isinstance(size, Sequence) and sizes[0] > 0:
+        sizes = tuple(min(sizes[0], length - start) for start in range(0, length or 1, sizes[0]))
+    if sum(sizes) != length or min(sizes, default=0) < 0:
+        raise ShapeError(f"split: cannot cut axis {axis} of {x.shape} into pieces of {size}.")
+    ends = itertools.accumulate(sizes, initial=0)
+    return tuple(along(x, axis, range(*piece)) for piece in itertools.pairwise(ends))
+
+
+def chunk(x: Tensor, chunks: int, axis: int) -> tuple[Tensor, ...]:
+    if integer("chunk", "chunks", chunks) < 1:
+        raise ValueError(f"chunk: chunks must be at least 1, not {chunks}.")
+    return split(x, -(-x.shape[axis_of("chunk", axis, x.ndim)] // chunks), axis)

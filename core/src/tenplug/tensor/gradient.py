@@ -1,0 +1,116 @@
+"""An op's gradient functions, and saving what they ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tenplug.hal._context import current
+from tenplug.plugin import Buffer, Schema, Spec
+from tenplug.plugin._errors import AutogradError
+from tenplug.tensor.memory import Storage, storage_of, tensor_over
+from tenplug.tensor.tape import Edge, Node
+from tenplug.tensor.tensor import Tensor
+
+GradientFunction = Callable[..., Any]
+GradientFunctions = GradientFunction | tuple[GradientFunction | None, ...]
+
+_FROM_NODE: dict[str, Callable[[Node], Any]] = {
+    "needs": lambda node: tuple([edge is not None for edge in node.edges]),
+    "shapes": lambda node: [spec and spec.shape for spec in node.inputs],
+}
+
+
+class _Saved(NamedTuple):
+    """A tensor without its node, which would make a cycle if it is the output."""
+
+    handle: Buffer
+    spec: Spec
+    storage: Storage
+    offset: int
+    version: int
+
+
+class Gradient:
+    """The gradient of an op: one function for all inputs, or a tuple with one for each.
+
+    A function takes the output's gradient first. Its other parameters say what it needs, by the
+    schema's names for inputs, scalars, attributes and outputs, and nothing else is kept. It may
+    also ask for `shapes` (of the inputs) and `needs` (whether each has a gradient). Undoing
+    broadcasting and promotion is left to the backward pass.
+    """
+
+    def __init__(self, schema: Schema, extra: int, functions: GradientFunctions) -> None:
+        self.name = schema.name
+        self.joint = not isinstance(functions, tuple)
+        self.functions = functions if isinstance(functions, tuple) else (functions,)
+        self.parameters = [
+            f.__code__.co_varnames[1 : f.__code__.co_argcount] if f else () for f in self.functions
+        ]
+        # Positions in (*args, *outputs). All but inputs count from the end, as inputs may be many.
+        tail = [*schema.scalars, *schema.attrs, *[""] * extra, *schema.outputs]
+        self.position = {name.strip("*?"): i for i, name in enumerate(schema.inputs)}
+        self.position |= {name: i - len(tail) for i, name in enumerate(tail)}
+        self.first_output = -len(schema.outputs)
+        self.keeps = [
+            [(name, self.position[name]) for name in names if name not in _FROM_NODE]
+            for names in self.parameters
+        ]
+        self.wanted = any(self.keeps)
+
+    def record(
+        self,
+        inputs: tuple[Spec | None, ...],
+        edges: tuple[Edge | None, ...],
+        args: Sequence[Any],
+        outputs: Sequence[Tensor | None],
+    ) -> Node:
+        """Return the node of one call."""
+        values = (*args, *outputs)
+        saved = {}
+        for keep, edge in zip(self.keeps, edges, strict=False):
+            if self.joint or edge is not None:
+                for name, position in keep:
+                    value = values[position]
+                    if isinstance(value, Tensor):
+                        storage = storage_of(value)
+                        value = _Saved(
+                            value._handle, value._spec, storage, value._offset, storage.version
+                        )
+                    saved[name] = value
+        return Node(self, inputs, edges, saved)
+
+    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor | None]:
+        grads: list[Any] = []
+        for function, names, edge in zip(self.functions, self.parameters, node.edges, strict=False):
+            if function is not None and (self.joint or edge is not None):
+                grads.append(function(grad, *[self._value(node, name) for name in names]))
+            else:
+                grads.append(None)
+        return grads[0] if self.joint and not isinstance(grads[0], Tensor) else grads
+
+    def _value(self, node: Node, name: str) -> Any:
+        if name in _FROM_NODE:
+            return _FROM_NODE[name](node)
+        if node.saved is None:
+            raise AutogradError(
+                f"{self.name}: an earlier backward pass released what its gradient needs. Pass"
+                " retain_graph=True to that pass to go through the same graph again."
+            )
+        value = node.saved[name]
+        if type(value) is not _Saved:
+            return value
+        handle, spec, storage, offset, version = value
+        if storage.version != version:
+            raise AutogradError(
+                f"{self.name}: its gradient needs `{name}`, a {spec.dtype} tensor of shape"
+                f" {spec.shape}, which has been changed in place since. Change a clone instead."
+            )
+        tensor = tensor_over(handle, spec, storage, offset)
+        if current().grad:  # This backward pass is itself being recorded.
+            position = self.position[name]
+            if position >= 0:
+                tensor._node = node.edges[position]
+            elif position == self.first_output:
+                tensor._node = node
+        return tensor

@@ -1,0 +1,96 @@
+"""Moving elements between tensors and NumPy arrays, with nothing but the HAL.
+
+Arrays here are *raw*: unsigned integers of the element's width, so that every bit survives and
+bfloat16 needs no further import.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tenplug.hal._device import Device
+from tenplug.plugin import Buffer, DType, Spec
+from tenplug.tensor.memory import dense_spec, empty, storage_of
+from tenplug.tensor.tensor import Tensor
+
+Array = NDArray[Any]
+
+_RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def _start(x: Tensor) -> Buffer:
+    """Return the handle of the lowest address that `x` touches."""
+    low = x._spec.span[0]
+    return x.device._hal.view(storage_of(x).handle, x._offset + low) if low else x._handle
+
+
+def _download_span(x: Tensor) -> Array:
+    low, high = x._spec.span
+    span = np.empty(high - low, np.uint8)
+    x.device._hal.download(x.device._stream(), _start(x), span.data)
+    return span
+
+
+def _elements(span: Array | memoryview, spec: Spec) -> Array:
+    size = spec.dtype.itemsize
+    strides = [stride * size for stride in spec.strides]
+    # Straight from a memoryview, NumPy would keep only its exporter, not the view itself.
+    return np.ndarray(spec.shape, _RAW[size], np.frombuffer(span, np.uint8), -spec.span[0], strides)
+
+
+def _bytes(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def read(x: Tensor) -> Array:
+    """Return the finished elements of `x` as a raw array, shared if they are in host memory."""
+    spec, device = x._spec, x.device
+    if not spec.size:
+        return np.empty(spec.shape, _RAW[spec.dtype.itemsize])
+    if device._hal.host_memory:
+        return _elements(device._hal.host_view(device._stream(), _start(x)), spec)
+    return _elements(_download_span(x), spec)
+
+
+def write(x: Tensor, array: Array) -> None:
+    """Overwrite the elements of `x` with those of `array`, which has its shape and width."""
+    spec, device = x._spec, x.device
+    if not spec.size:
+        return
+    if spec.dense:
+        data = _bytes(array.transpose(spec.order))
+    else:
+        span = _download_span(x)
+        _elements(span, spec)[...] = array.view(_RAW[array.itemsize])
+        data = span.data
+    device._hal.upload(device._stream(), data, _start(x))
+
+
+def upload(array: Array, dtype: DType, device: Device) -> Tensor:
+    """Return a contiguous tensor with the bits of `array`."""
+    out = empty(dense_spec(array.shape, dtype, device), device._stream())
+    write(out, array)
+    return out
+
+
+def transfer(x: Tensor, device: Device) -> Tensor:
+    """Return a copy of `x` on `device`, outside autograd."""
+    return upload(read(x), x.dtype, device)
+
+
+def to_numpy(x: Tensor) -> Array:
+    """Return `read(x)` in the tensor's own dtype."""
+    array = read(x).view(x.dtype.numpy)
+    if x._spec.repeats:
+        array.flags.writeable = False
+    return array
+
+
+def to_printable(x: Tensor) -> Array:
+    """Return the values of `x` in a dtype that NumPy knows by itself."""
+    if x.dtype.name == "bfloat16":
+        return np.asarray(read(x).astype(np.uint32) << 16).view(np.float32)
+    return to_numpy(x)

@@ -1,0 +1,242 @@
+"""`Op`: a schema, a shape rule, a gradient and a decomposition, behind a cache of plans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tenplug import ops
+from tenplug.hal._context import Context, current
+from tenplug.hal._device import after_fork_loss
+from tenplug.plugin import ARRAY_OPS, NN_OPS
+from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
+from tenplug.tensor.gradient import Gradient, GradientFunctions
+from tenplug.tensor.memory import allocate, may_overlap, same_elements, storage_of
+from tenplug.tensor.plan import Plan
+from tenplug.tensor.routes import Outputs, Targets, as_outputs
+from tenplug.tensor.rules import Typing
+from tenplug.tensor.tape import Node, View, clock
+from tenplug.tensor.tensor import Tensor
+
+PLANS_PER_OP = 512
+"""A ResNet-50 training step needs about 50 for its busiest op; a plan takes about 3 kB."""
+
+ALL_OPS: list[Op] = []
+
+_new = object.__new__
+
+
+class Op:
+    """One operation. Call it with its inputs, scalars and attributes, in the schema's order.
+
+    Attributes must be hashable and of one type each, since `1`, `1.0` and `True` are one key.
+
+    Args:
+        name: The name of its schema in the contract.
+        rule: See `tenplug.tensor.rules`.
+        gradient: See `Gradient`. An op without one is differentiated through its decomposition.
+        decomposition: The same result from other ops, for backends without a kernel.
+        extra: How many attributes the rule takes after the schema's, which backends do not see.
+        identity: The value of each output element when an input is empty.
+        row_major: Make the output contiguous, where it would keep the input's order.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        rule: Callable[..., Typing],
+        gradient: GradientFunctions | None = None,
+        decomposition: Callable[..., Any] | None = None,
+        *,
+        extra: int = 0,
+        identity: int = 0,
+        row_major: bool = False,
+    ) -> None:
+        self.name = name
+        self.schema = schema = ARRAY_OPS.get(name) or NN_OPS[name]
+        if schema.primitive == (decomposition is not None):
+            raise TypeError(f"{name}: exactly the ops that are not primitives have decompositions.")
+        self.rule = rule
+        self.decomposition = decomposition
+        self.gradient = None if gradient is None else Gradient(schema, extra, gradient)
+        self.identity = identity
+        self.keeps_order = schema.elementwise and not row_major
+        self.trailing = len(schema.scalars) + len(schema.attrs) + extra
+        self.plans: dict[tuple[Any, ...], Plan] = {}
+        self.misses = self.evicted_hits = 0
+        self._scalars = len(schema.scalars)
+        ALL_OPS.append(self)
+
+    def __call__(self, *args: Any) -> Tensor:
+        """Return the first output, recorded for autograd."""
+        out: Tensor = self.apply(*args)[0]
+        return out
+
+    def apply(self, *args: Any) -> Outputs:
+        """Return all outputs. Only the first is differentiable."""
+        plan, context = self._plan(args, ()), current()
+        if context.grad and plan.differentiable:
+            edges = [
+                x._node.edge() if isinstance(x, Tensor) and x._node is not None else None
+                for x in args[: len(plan.inputs)]
+            ]
+            if any(edges):
+                if self.gradient is None:
+                    assert self.decomposition is not None
+                    return as_outputs(self.decomposition(*args))
+                outputs = _execute(plan, args, (), context)
+                outputs[0]._node = self.gradient.record(plan.inputs, tuple(edges), args, outputs)
+                return outputs
+        return _execute(plan, args, (), context)
+
+    def run(self, args: Sequence[Any], targets: Targets = ()) -> Outputs:
+        """Run outside autograd. `targets` must overlap no input, except by being it."""
+        return _execute(self._plan(args, targets), args, targets, current())
+
+    def into(self, targets: Targets, *args: Any) -> None:
+        """Write the outputs to `targets`, outside autograd, as if the inputs were copied first."""
+        operands = list(args)
+        written = [target for target in targets if target is not None]
+        for target in written:
+            storage = storage_of(target)
+            for position, x in enumerate(args):
+                if (
+                    isinstance(x, Tensor)
+                    and x._storage is storage
+                    and self._clash(position, x, target)
+                ):
+                    operands[position] = ops.copies.COPY.run((x,))[0]
+        plan = self._plan(operands, targets)
+        for target in written:
+            storage_of(target).version += 1
+        _execute(plan, operands, targets, current())
+
+    def _clash(self, position: int, x: Tensor, target: Tensor) -> bool:
+        """Return whether writing `target` could change the input `x` before it is read."""
+        # A scatter may write over its first input, but reads the others out of step.
+        in_step = position == 0 or not self.name.startswith("scatter")
+        return not (in_step and same_elements(x, target)) and may_overlap(x, target)
+
+    def _plan(self, args: Sequence[Any], targets: Targets) -> Plan:
+        count = len(args) - self.trailing
+        parts = [x._spec if isinstance(x, Tensor) else x.__class__ for x in args[:count]]
+        parts += args[count + self._scalars :]
+        for target in targets:
+            parts.append(None if target is None else target._spec)  # type: ignore[arg-type]
+        key = tuple(parts)
+        plan = self.plans.get(key)
+        if plan is not None:
+            plan.hits += 1
+            return plan
+        try:
+            plan = Plan(self, args, targets)
+        except (ShapeError, DTypeError, DeviceError) as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        self.misses += 1
+        if len(self.plans) >= PLANS_PER_OP:
+            self.forget(PLANS_PER_OP // 4)
+        self.plans[key] = plan
+        return plan
+
+    def forget(self, count: int | None = None) -> None:
+        """Drop the oldest `count` plans, or all."""
+        for key in list(self.plans)[:count]:
+            if plan := self.plans.pop(key, None):
+                self.evicted_hits += plan.hits
+
+    def binary(self) -> Callable[[Any, Any], Tensor]:
+        """Return `__call__` for an elementwise op of two inputs, unrolled for small tensors.
+
+        A hit costs half as much as through the general path, to which all else is handed.
+        """
+        plans, general, gradient = self.plans, self.__call__, self.gradient
+        stateless = gradient is not None and not gradient.wanted
+
+        def call(a: Any, b: Any) -> Tensor:
+            a_tensor, b_tensor = isinstance(a, Tensor), isinstance(b, Tensor)
+            plan = plans.get((a._spec if a_tensor else type(a), b._spec if b_tensor else type(b)))
+            context = current()
+            if plan is None or (launch := plan.launch) is None or not context.plain:
+                return general(a, b)
+            plan.hits += 1
+            if a_tensor:
+                left, a_node = a._handle, a._node
+            else:
+                left, a_node = plan.numbers[0][1](a), None
+            if b_tensor:
+                right, b_node = b._handle, b._node
+            else:
+                right, b_node = plan.numbers[0][1](b), None
+            spec, stream = plan.spec, plan.stream
+            try:
+                handle = plan.allocate(stream, spec.nbytes)
+            except MemoryError:
+                handle = allocate(plan.device, stream, spec.nbytes)
+            launch(stream, left, right, handle)
+            out = _new(Tensor)
+            out._handle = handle
+            out._spec = spec
+            out._node = out._storage = None
+            if (a_node is None and b_node is None) or not (context.grad and plan.differentiable):
+                return out
+            if type(a_node) is View:
+                a_node = a_node.edge()
+            if type(b_node) is View:
+                b_node = b_node.edge()
+            if a_node is None and b_node is None:
+                return out
+            if stateless:
+                out._node = node = _new(Node)
+                node.step = gradient  # type: ignore[assignment]
+                node.inputs = plan.inputs
+                node.edges = (a_node, b_node)
+                node.saved = ()
+                node.order = next(clock)
+            elif gradient is not None:
+                out._node = gradient.record(plan.inputs, (a_node, b_node), (a, b), [out])
+            return out
+
+        return call
+
+
+def _execute(plan: Plan, args: Sequence[Any], targets: Targets, context: Context) -> Outputs:
+    if plan.numbers:
+        args = list(args)
+        for position, convert in plan.numbers:
+            args[position] = convert(args[position])
+    if context.plain:
+        return plan.route(args, targets, plan.stream)
+    stream = plan.device._stream()
+    if context.observer is None:
+        return plan.route(args, targets, stream)
+    run = partial(plan.route, args, targets, stream)
+    outputs: Outputs = context.observer._observe(plan, targets, run)
+    return outputs
+
+
+class CacheInfo(NamedTuple):
+    """Calls that found a plan, calls that had to make one, and the plans now kept."""
+
+    hits: int
+    misses: int
+    size: int
+    max_size: int
+
+
+def dispatch_cache_info() -> CacheInfo:
+    """Return the figures of the dispatch cache, over all ops and devices."""
+    plans = [plan for op in ALL_OPS for plan in list(op.plans.values())]
+    hits = sum(plan.hits for plan in plans) + sum(op.evicted_hits for op in ALL_OPS)
+    return CacheInfo(
+        hits, sum(op.misses for op in ALL_OPS), len(plans), PLANS_PER_OP * len(ALL_OPS)
+    )
+
+
+def forget_plans() -> None:
+    """Empty the dispatch cache."""
+    for op in ALL_OPS:
+        op.forget()
+
+
+after_fork_loss.append(forget_plans)

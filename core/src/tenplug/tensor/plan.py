@@ -1,0 +1,238 @@
+"""What a cache miss does: check a call once, and find the best route to run it.
+
+The routes, in order: the backend's kernel on the tensors as they are; the same on contiguous
+copies; half precision widened to float32; the op's decomposition; the host.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tenplug.hal._device import Device
+from tenplug.plugin import Call, Launch, NativeStream, Prepared, Spec
+from tenplug.plugin._dtypes import float32
+from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
+from tenplug.plugin._spec import Shape
+from tenplug.tensor import routes
+from tenplug.tensor.memory import dense_spec
+from tenplug.tensor.numbers import Number, converter, number_dtype, round_to_half
+from tenplug.tensor.routes import Route, Targets
+from tenplug.tensor.rules import Type, Typing
+from tenplug.tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tenplug.tensor.op import Op
+
+_KIND_RANK = {"bool": 0, "signed": 1, "unsigned": 1, "float": 2}
+
+
+class Plan:
+    """How one op runs for one combination of specs and attributes.
+
+    Attributes:
+        inputs: The spec of each input as it was passed; None for numbers and absent ones.
+        numbers: For each input that is a Python number, its position and its converter.
+        kind: The route: "native", "copied", "cast", "widened", "decomposed", "host" or "empty".
+        launch: Set if one launch on a fresh `spec` is all there is to do, for the fastest path.
+    """
+
+    __slots__ = (
+        "allocate",
+        "device",
+        "differentiable",
+        "hits",
+        "inputs",
+        "kind",
+        "launch",
+        "numbers",
+        "op",
+        "outputs",
+        "route",
+        "spec",
+        "stream",
+    )
+
+    def __init__(self, op: Op, args: Sequence[Any], targets: Targets) -> None:
+        operands = args[: len(args) - op.trailing]
+        attrs = args[len(operands) + len(op.schema.scalars) :]
+        self.op = op
+        self.hits = 0
+        self.inputs = tuple([x._spec if isinstance(x, Tensor) else None for x in operands])
+        types = [_type_of(op, position, x) for position, x in enumerate(operands)]
+        self.device = _common_device((*operands, *attrs, *targets))
+        self.stream: NativeStream = self.device._open()
+        self.allocate = self.device._backend.hal.allocate
+
+        typing = op.rule(*types, *attrs)
+        _check_targets(typing.outputs, targets)
+        order = self._order(typing)
+        self.outputs = [
+            out and dense_spec(out.shape, out.dtype, self.device, order) for out in typing.outputs
+        ]
+        self.differentiable = any(out and out.dtype.floating for out in typing.outputs)
+        self.numbers = [
+            (position, _converter(op, wanted, self.differentiable))
+            for position, (given, wanted) in enumerate(zip(types, typing.inputs, strict=True))
+            if given and wanted and given.weak
+        ]
+        self.launch: Launch | None = None
+        self.kind, self.route = self._choose(typing, attrs, targets)
+
+    def _order(self, typing: Typing) -> Shape | None:
+        """Return the axis order of the outputs: an elementwise op keeps that of its input."""
+        out = typing.outputs[0]
+        if self.op.keeps_order and out:
+            for spec in self.inputs:
+                if spec and spec.shape == out.shape and not spec.repeats:
+                    return None if spec.contiguous else spec.order
+        return None
+
+    def _choose(self, typing: Typing, attrs: Sequence[Any], targets: Targets) -> tuple[str, Route]:
+        op, outputs = self.op, self.outputs
+        tensors = [(s, t) for s, t in zip(self.inputs, typing.inputs, strict=True) if s and t]
+        if not any(out and out.size for out in outputs) or any(0 in t.shape for _, t in tensors):
+            return "empty", routes.constant(op.identity, outputs)
+        if any(spec.dtype is not wanted.dtype for spec, wanted in tensors):
+            return "cast", routes.cast_first(op, [t and t.dtype for t in typing.inputs], outputs)
+
+        prepare = self.device._backend.kernels.get(op.schema.name)
+        if prepare is not None:
+            natural = self._call(typing, attrs, targets)
+            call, prepared = natural, prepare(natural)
+            if prepared is None and op.schema.name != "copy" and not natural.contiguous:
+                call = _contiguous(natural)
+                prepared = prepare(call)
+            if prepared is not None and (found := self._launching(natural, call, prepared)):
+                return found
+
+        half = any(spec.dtype.floating and spec.dtype.itemsize == 2 for spec, _ in tensors)
+        if half and op.schema.name not in ("copy", "cast") and (prepare or op.decomposition):
+            dtypes = [t and (float32 if t.dtype.floating else t.dtype) for t in typing.inputs]
+            return "widened", routes.cast_first(op, dtypes, outputs)
+        if op.decomposition is not None:
+            return "decomposed", routes.decomposed(op.decomposition, outputs)
+        return "host", routes.on_host(op, self.device, outputs)
+
+    def _call(self, typing: Typing, attrs: Sequence[Any], targets: Targets) -> Call:
+        """Describe the call to the backend, with nothing copied."""
+        inputs: list[Spec | None] = []
+        for spec, wanted in zip(self.inputs, typing.inputs, strict=True):
+            if wanted is None:
+                inputs.append(None)
+            elif spec is None:
+                zeros = (0,) * len(wanted.shape)
+                inputs.append(Spec(wanted.shape, zeros, wanted.dtype, self.device, number=True))
+            else:
+                inputs.append(spec if spec.shape == wanted.shape else stretch(spec, wanted.shape))
+        outputs = list(self.outputs)
+        for position, (target, out) in enumerate(zip(targets, outputs, strict=False)):
+            if target is not None and out and target.dtype is out.dtype:
+                outputs[position] = target._spec
+        named = dict(zip(self.op.schema.attrs, attrs, strict=False))
+        return Call(self.op.schema.name, self.device, tuple(inputs), tuple(outputs), named)
+
+    def _launching(
+        self, natural: Call, call: Call, prepared: Prepared | Launch
+    ) -> tuple[str, Route] | None:
+        """Return the route to a launch that was prepared for `call`, with the copies it needs."""
+        if not isinstance(prepared, Prepared):
+            prepared = Prepared(prepared)
+        inputs = _restrided(call.inputs, prepared.input_strides)
+        outputs = _restrided(call.outputs, prepared.output_strides)
+        staged = [
+            (position, spec)
+            for position, spec in enumerate(inputs)
+            if spec and spec is not natural.inputs[position]
+        ]
+        moved = outputs != list(natural.outputs)
+        if self.op.schema.name == "copy" and (staged or moved):
+            return None  # Copies are what staging is made of.
+        if not staged and not prepared.scratch and len(outputs) == 1 and outputs[0]:
+            self.launch, self.spec = prepared.launch, outputs[0]
+        count = len(inputs) + len(self.op.schema.scalars)
+        route = routes.launching(self.device, prepared, count, staged, outputs)
+        return "copied" if staged else "native", route
+
+
+def stretch(spec: Spec, shape: Shape) -> Spec:
+    """Return `spec` broadcast to `shape`."""
+    strides = [0] * (len(shape) - len(spec.shape))
+    strides += [0 if size == 1 else s for size, s in zip(spec.shape, spec.strides, strict=True)]
+    return Spec(shape, tuple(strides), spec.dtype, spec.device, spec.aligned)
+
+
+def _contiguous(call: Call) -> Call:
+    def packed(spec: Spec | None) -> Spec | None:
+        if spec is None or spec.contiguous:
+            return spec
+        return dense_spec(spec.shape, spec.dtype, spec.device)  # type: ignore[arg-type]
+
+    inputs, outputs = tuple(map(packed, call.inputs)), tuple(map(packed, call.outputs))
+    return call._replace(inputs=inputs, outputs=outputs)
+
+
+def _restrided(specs: Sequence[Spec | None], wanted: Sequence[Shape | None]) -> list[Spec | None]:
+    result = list(specs)
+    for position, (spec, strides) in enumerate(zip(specs, wanted, strict=False)):
+        if spec and strides is not None and (spec.number or not spec.has_strides(tuple(strides))):
+            result[position] = changed = Spec(spec.shape, tuple(strides), spec.dtype, spec.device)
+            if not changed.dense:
+                raise ValueError(f"the backend asked for {changed}, which is not dense.")
+    return result
+
+
+def _type_of(op: Op, position: int, operand: object) -> Type | None:
+    if isinstance(operand, Tensor):
+        return Type(operand._spec.shape, operand._spec.dtype)
+    name = op.schema.inputs[min(position, len(op.schema.inputs) - 1)]
+    if operand is None and name.endswith("?"):
+        return None
+    if op.schema.elementwise and (dtype := number_dtype(operand)):
+        return Type((), dtype, weak=True)
+    raise DTypeError(
+        f"{name.strip('*?')} must be a Tensor, not {type(operand).__name__}; tp.asarray makes one."
+    )
+
+
+def _common_device(values: Sequence[object]) -> Device:
+    devices = [x.device if isinstance(x, Tensor) else x for x in values]
+    first, *others = [x for x in devices if isinstance(x, Device)] or [None]
+    if first is None:
+        raise DTypeError("at least one argument must be a Tensor; tp.asarray makes one.")
+    for other in others:
+        if other is not first:
+            raise DeviceError(
+                f"the tensors are on different devices, {first} and {other}. Move one with"
+                f" .to({str(first)!r})."
+            )
+    return first
+
+
+def _check_targets(outputs: Sequence[Type | None], targets: Targets) -> None:
+    for out, target in zip(outputs, targets, strict=False):
+        if out and target is not None:
+            check_fits(out, target)
+
+
+def check_fits(result: Type, target: Tensor) -> None:
+    """Raise unless the result of an in-place op can be written to `target`."""
+    spec = target._spec
+    if spec.repeats:
+        raise ShapeError(
+            f"cannot write to a broadcast view of shape {spec.shape}, whose elements share memory."
+            " Clone it first."
+        )
+    if result.shape != spec.shape:
+        raise ShapeError(f"a result of shape {result.shape} cannot be written to {spec.shape}.")
+    if _KIND_RANK[result.dtype.kind] > _KIND_RANK[spec.dtype.kind]:
+        raise DTypeError(f"a {result.dtype} result cannot be written to a {spec.dtype} tensor.")
+
+
+def _converter(op: Op, wanted: Type, floating_result: bool) -> Callable[[Any], Number]:
+    dtype = wanted.dtype
+    if dtype.floating and dtype.itemsize == 2 and not floating_result:
+        # Kernels take a number as float32, but `half(0.1) == 0.1` must hold.
+        return partial(round_to_half, dtype)
+    return converter(op.name, dtype)
