@@ -1,0 +1,14 @@
+"""The conformance kit: one table of op cases that runs on any backend.
+
+@pytest.mark.parametrize("case", tenplug.testing.CASES, ids=str)
+def test_conformance(case):
+    tenplug.testing.check(case, "my-backend")
+"""
+
+from tenplug.testing import _array_cases, _nn_cases
+from tenplug.testing._case import Case
+from tenplug.testing._check import check
+
+CASES: tuple[Case, ...] = (*_array_cases.CASES, *_nn_cases.CASES)
+
+__all__ = ["CASES", "Case", "check"]

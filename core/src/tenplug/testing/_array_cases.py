@@ -1,0 +1,354 @@
+"""The cases of the array ops."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import tenplug as tp
+from tenplug.plugin import DType
+from tenplug.testing._case import EVERY, FLOATS, INTEGERS, NUMBERS, Arg, Array, Case, Shape
+
+erf = np.vectorize(math.erf, otypes=[float])
+
+# 0-d, empty, below and above a vector, ragged, and large enough for several threads.
+_SHAPES: list[Shape] = [(), (0, 3), (1,), (7,), (3, 67), (2, 3, 4, 5), (70_001,), (263, 257)]
+_PAIRS = [(shape, shape) for shape in _SHAPES] + [
+    ((4, 1, 5), (3, 1)),
+    ((), (33,)),
+    ((6, 19), (19,)),
+]
+_BITS = (*INTEGERS, tp.bool)
+
+
+def unary(
+    name: str,
+    function: Callable[..., Any],
+    expected: Callable[..., Any],
+    dtypes: Sequence[DType] = FLOATS,
+    low: float | None = None,
+    special: bool = True,
+) -> Case:
+    inputs = [[Arg(shape, low)] for shape in _SHAPES]
+    return Case(name, function, expected, inputs, dtypes, pointwise=True, special=special)
+
+
+def _as_numpy(name: str, dtypes: Sequence[DType] = FLOATS, low: float | None = None) -> Case:
+    return unary(name, getattr(tp, name), getattr(np, name), dtypes, low)
+
+
+def _binary(
+    name: str, dtypes: Sequence[DType], low: float | None = None, high: float = 3, **options: Any
+) -> Case:
+    inputs = [[Arg(a), Arg(b, low, high)] for a, b in _PAIRS]
+    options = {"pointwise": True, "special": True, **options}
+    return Case(name, getattr(tp, name), getattr(np, name), inputs, dtypes, **options)
+
+
+def _both(
+    name: str, function: Callable[..., Any], *inputs: Sequence[Arg | Shape], **options: Any
+) -> Case:
+    """Return a case whose function means the same for tensors and for NumPy arrays."""
+    return Case(name, function, function, inputs, **options)
+
+
+def _namespace(x: Any) -> Any:
+    return tp if isinstance(x, tp.Tensor) else np
+
+
+def _index(shape: Shape, size: int) -> Arg:
+    return Arg(shape, -size, size, tp.int64)
+
+
+_ELEMENTWISE = [
+    *(_as_numpy(name) for name in ("floor", "ceil", "trunc", "round", "exp", "expm1")),
+    *(_as_numpy(name) for name in ("sin", "cos", "tanh", "isnan", "isinf", "isfinite")),
+    *(_as_numpy(name, low=0.1) for name in ("sqrt", "log", "log1p", "reciprocal")),
+    *(_as_numpy(name, NUMBERS) for name in ("negative", "abs", "sign", "square")),
+    _as_numpy("bitwise_invert", _BITS),
+    _as_numpy("logical_not", EVERY),
+    unary("rsqrt", tp.rsqrt, lambda x: 1 / np.sqrt(x), low=0.1),
+    unary("erf", tp.erf, erf),
+    unary("clip", lambda x: tp.clip(x, -1.5, 0.5), lambda x: np.clip(x, -1.5, 0.5)),
+    unary("numbers", lambda x: 7 - x * 2, lambda x: 7 - x * 2, NUMBERS)._replace(pointwise=False),
+    *(_binary(name, EVERY) for name in ("add", "multiply", "maximum", "minimum")),
+    *(_binary(name, EVERY) for name in ("equal", "not_equal", "less", "less_equal", "greater")),
+    *(_binary(name, _BITS) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")),
+    *(_binary(name, INTEGERS, -2, 70) for name in ("bitwise_left_shift", "bitwise_right_shift")),
+    *(_binary(name, NUMBERS, gradient=False) for name in ("floor_divide", "remainder")),
+    _binary("subtract", NUMBERS),
+    _binary("divide", FLOATS, low=0.5),
+    _binary("logical_xor", EVERY),
+    _both("remainder gradient", operator.mod, [(3, 9), Arg((9,), 0.5)], dtypes=[tp.float64]),
+    _both(
+        "pow",
+        operator.pow,
+        *([Arg(a, 0.7), Arg(b, -2, 2)] for a, b in _PAIRS),
+        pointwise=True,
+        special=True,
+    ),
+    _both("pow of integers", operator.pow, [(3, 67), Arg((67,), 0, 9)], dtypes=INTEGERS),
+    _both("pow of numbers", lambda x: x**3 + 2.0**x, [(3, 67)]),
+    Case(
+        "where",
+        tp.where,
+        np.where,
+        [[Arg(a, dtype=tp.bool), a, b] for a, b in _PAIRS],
+        EVERY,
+        special=True,
+    ),
+    Case("clip to tensors", tp.clip, np.clip, [[(5, 9), (9,), (5, 1)]], NUMBERS, special=True),
+]
+
+
+def _cast(dtype: DType) -> Case:
+    # From 0 to 100, so that every dtype holds every value.
+    return Case(
+        f"cast to {dtype}",
+        lambda x: x.to(dtype).to(x.dtype),
+        lambda x: x.astype(dtype.numpy).astype(x.dtype),
+        [[Arg(shape, 0, 100)] for shape in _SHAPES],
+        EVERY,
+        pointwise=True,
+        gradient=False,
+    )
+
+
+def _written(x: Any, key: Any, value: Any) -> Any:
+    out = x.clone() if isinstance(x, tp.Tensor) else x
+    out[key] = value
+    return out
+
+
+def _in_place(x: Any, y: Any) -> Any:
+    """Write straight to an input, so that the output has its awkward layout."""
+    if isinstance(x, tp.Tensor) and 0 in x.stride():
+        x = x.clone()
+    x += y
+    x[..., ::2] = 1
+    return x
+
+
+def _scatter_add(x: tp.Tensor, index: tp.Tensor) -> tp.Tensor:
+    return tp.grad(lambda table: (table[index] * x).sum())(tp.zeros((5, 3), dtype=x.dtype))  # type: ignore[no-any-return]
+
+
+def _expected_scatter_add(x: Array, index: Array) -> Array:
+    out = np.zeros((5, 3))
+    np.add.at(out, index, x)
+    return out
+
+
+_MOVES = [
+    *map(_cast, EVERY),
+    Case(
+        "copy",
+        lambda x: x.contiguous().clone(),
+        lambda x: x,
+        [[s] for s in _SHAPES],
+        EVERY,
+        special=True,
+    ),
+    Case(
+        "fill",
+        lambda x: tp.full_like(x, 3),
+        lambda x: np.full_like(x, 3),
+        [[s] for s in _SHAPES],
+        NUMBERS,
+        gradient=False,
+    ),
+    Case(
+        "arange",
+        lambda: tp.arange(-5, 70_000, 3),
+        lambda: np.arange(-5, 70_000, 3),
+        [[]],
+        [tp.int64],
+    ),
+    _both(
+        "in place",
+        _in_place,
+        [(3, 67), (67,)],
+        [(2, 3, 4, 5), (2, 3, 4, 5)],
+        [(263, 257), (263, 257)],
+        dtypes=NUMBERS,
+        gradient=False,
+    ),
+    _both("reshape", lambda x: x.reshape(6, -1).T.reshape(4, 30), [(2, 3, 4, 5)]),
+    _both("slices", lambda x: x[1, ::-2, None, 1:4], [(2, 5, 4, 3)]),
+    _both(
+        "concat",
+        lambda *xs: _namespace(xs[0]).concat(xs, axis=1),
+        [(2, 3, 4), (2, 0, 4), (2, 1, 4)],
+        dtypes=EVERY,
+    ),
+    _both("stack", lambda *xs: _namespace(xs[0]).stack(xs, axis=-1), [(3, 5), (3, 5)], [(), ()]),
+    _both("tril", lambda x: _namespace(x).tril(x, k=1), [(2, 4, 5)], dtypes=EVERY),
+    _both(
+        "rows",
+        operator.getitem,
+        [(9, 33), _index((4, 5), 9)],
+        [(9,), _index((), 9)],
+        [(9, 2), _index((0,), 9)],
+        [(9, 2), _index((70_000,), 9)],
+        dtypes=EVERY,
+    ),
+    _both(
+        "two indices", lambda x, i, j: x[i, :, j], [(4, 3, 5), _index((2, 1), 4), _index((6,), 5)]
+    ),
+    _both("mask", operator.getitem, [(4, 5, 2), Arg((4, 5), dtype=tp.bool)]),
+    _both(
+        "take_along_axis",
+        lambda x, i: _namespace(x).take_along_axis(x, i, axis=1),
+        [(3, 7, 4), _index((3, 9, 4), 7)],
+        dtypes=EVERY,
+    ),
+    _both(
+        "write rows",
+        _written,
+        [(9, 33), _index((6,), 9), (6, 33)],
+        [(9, 4), _index((2, 3), 9), (4,)],
+        dtypes=EVERY,
+    ),
+    _both(
+        "write two indices",
+        lambda x, i, j, v: _written(x, (i, slice(None), j), v),
+        [(4, 3, 5), _index((6,), 4), _index((6,), 5), (6, 3)],
+    ),
+    _both("write slice", lambda x, v: _written(x, (slice(1, None, 2), 2), v), [(5, 4, 3), (3,)]),
+    Case("scatter_add", _scatter_add, _expected_scatter_add, [[(40, 3), _index((40,), 5)]]),
+]
+
+_REDUCED: list[tuple[Shape, Any]] = [
+    ((), None),
+    ((67,), 0),
+    ((5, 70), 1),
+    ((70, 5), 0),
+    ((3, 1, 33), 1),
+    ((2, 3, 4, 5), (0, 2)),
+    ((2, 19, 4, 5), (0, 2, 3)),
+    ((263, 257), None),
+    ((1031, 67), 0),
+]
+
+
+def _reductions(
+    name: str, dtypes: Sequence[DType], low: float | None = None, high: float = 3, **options: Any
+) -> list[Case]:
+    return [
+        Case(
+            f"{name} of {shape} over {axis}",
+            partial(getattr(tp, name), axis=axis),
+            partial(getattr(np, name), axis=axis),
+            [[Arg(shape, low, high)]],
+            dtypes,
+            **options,
+        )
+        for shape, axis in _REDUCED
+        if not (name.startswith("arg") and isinstance(axis, tuple))
+        and not (name == "prod" and math.prod(shape) > 1000)
+    ]
+
+
+def _sorted_positions(x: Array, descending: bool) -> Array:
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, axis=0, kind="stable")
+
+
+_REDUCTIONS = [
+    *_reductions("sum", EVERY, special=True),
+    *_reductions("prod", NUMBERS, 0.9, 1.1),
+    *(
+        case
+        for name in ("max", "min", "argmax", "argmin")
+        for case in _reductions(name, EVERY, special=True)
+    ),
+    *_reductions("mean", FLOATS),
+    *_reductions("std", FLOATS)[1:4],
+    *_reductions("any", EVERY)[:4],
+    *_reductions("all", EVERY)[:4],
+    _both(
+        "sum of nothing",
+        lambda x: x.sum(axis=0, keepdims=True) + x.prod(axis=0),
+        [(0, 3)],
+        dtypes=NUMBERS,
+    ),
+    _both("prod of integers", lambda x: x.prod(axis=1), [(4, 9)], dtypes=_BITS, special=True),
+    *(
+        _both(
+            f"cumulative_sum along {axis}",
+            partial(lambda x, axis: x.cumsum(axis), axis=axis),
+            [(5, 70)],
+            [(3, 4, 5)],
+            [(263, 257)],
+            dtypes=EVERY,
+            special=True,
+        )
+        for axis in (0, 1)
+    ),
+    *(
+        Case(
+            f"argsort, descending={descending}",
+            partial(tp.argsort, axis=0, descending=descending),
+            partial(_sorted_positions, descending=descending),
+            [[(1,)], [(70,)], [(33, 4, 2)], [(70_001,)]],
+            EVERY,
+            special=True,
+        )
+        for descending in (False, True)
+    ),
+    Case("sort", tp.sort, np.sort, [[(4, 33)]], NUMBERS, special=True),
+]
+
+_PRODUCTS = [
+    [(7,), (7,)],
+    [(1, 130), (130, 67)],
+    [(67, 130), (130,)],
+    [(13, 5), (5, 17)],
+    [(3, 0), (0, 4)],
+    [(0, 3), (3, 4)],
+    [(2, 7, 9), (9, 4)],
+    [(2, 1, 7, 9), (3, 9, 4)],
+    [(9,), (2, 9, 4)],
+    [(97, 530), (530, 131)],
+    [(70_000, 1, 2), (70_000, 2, 2)],
+]
+
+
+def _drawn(draw: Callable[[tp.random.Generator], tp.Tensor], device: str | None) -> tp.Tensor:
+    generator = tp.random.Generator(2**63 + 12345, device=device)
+    draw(generator)
+    return draw(generator)
+
+
+def _random(name: str, draw: Callable[[tp.random.Generator], tp.Tensor], dtype: DType) -> Case:
+    """The definition of the stream is the reference backend's."""
+    return Case(
+        name,
+        lambda: _drawn(draw, None),
+        lambda: _drawn(draw, "reference").numpy(),
+        [[]],
+        [dtype],
+        gradient=False,
+    )
+
+
+def _uniform_bits(generator: tp.random.Generator) -> tp.Tensor:
+    return (tp.random.uniform(70_001, generator=generator) * 2**24).long()
+
+
+CASES = [
+    *_ELEMENTWISE,
+    *_MOVES,
+    *_REDUCTIONS,
+    _both("matmul", operator.matmul, *_PRODUCTS, dtypes=NUMBERS),
+    _random(
+        "randint", lambda g: tp.random.randint(-(2**62), 2**62, (3, 67), generator=g), tp.int64
+    ),
+    _random("uniform", _uniform_bits, tp.int64),
+    _random("normal", lambda g: tp.random.normal((3, 67), generator=g), tp.float32),
+]

@@ -1,0 +1,157 @@
+"""Running a case: values against float64 NumPy, gradients against finite differences."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+import tenplug as tp
+from tenplug.plugin import DType
+from tenplug.testing._case import LAYOUTS, Arg, Array, Case, Shape, laid_out, sample
+
+# The error allowed of one rounded result: about eight units in the last place of float32, and
+# two of the half types. Results of sums, and gradients, get the multiple beside it.
+_TOLERANCE = {
+    tp.float64: (1e-13, 100),
+    tp.float32: (1e-6, 10),
+    tp.float16: (2e-3, 4),
+    tp.bfloat16: (1.6e-2, 4),
+}
+
+_STEP = 1e-6
+_DIFFERENCE_TOLERANCE = 1e-6
+_LARGE = 20_000
+"""Above this many elements an input is there for its size, and gets fewer dtypes and layouts."""
+
+
+def check(case: Case, device: tp.Device | str | None = None) -> None:
+    """Raise AssertionError unless `case` holds on `device`, in each of its dtypes and layouts."""
+    where = tp.device(device)
+    rng = np.random.default_rng(zlib.crc32(case.name.encode()))
+    for args in case.inputs:
+        shapes = [arg.shape if isinstance(arg, Arg) else arg for arg in args]
+        large = any(np.prod(shape) > _LARGE for shape in shapes)
+        for dtype in case.dtypes:
+            thorough = dtype in (tp.float32, tp.int64) or len(case.dtypes) == 1
+            if large and not thorough:
+                continue
+            layouts = LAYOUTS if thorough and not large else LAYOUTS[:2]
+            for layout, special in itertools.product(layouts, {False, case.special}):
+                try:
+                    _check_once(case, args, dtype, layout, special, where, rng)
+                except Exception as error:
+                    values = "special values" if special else "ordinary values"
+                    error.add_note(
+                        f"In case {case} on {where}: {dtype} {shapes}, {layout}, {values}."
+                    )
+                    raise
+
+
+def _check_once(
+    case: Case,
+    args: Sequence[Arg | Shape],
+    dtype: DType,
+    layout: str,
+    special: bool,
+    device: tp.Device,
+    rng: np.random.Generator,
+) -> None:
+    # Every other input stays contiguous half of the time, so that layouts also get mixed.
+    layouts = [
+        layout if i % 2 == 0 or rng.random() < 0.5 else "contiguous" for i in range(len(args))
+    ]
+    pairs = [
+        laid_out(sample(rng, arg, dtype, special), each, device)
+        for arg, each in zip(args, layouts, strict=True)
+    ]
+    tensors = [tensor for tensor, _ in pairs]
+    arrays = [
+        values.astype(np.float64 if x.dtype.floating else values.dtype) for x, values in pairs
+    ]
+    with np.errstate(all="ignore"), device:
+        expected = np.asarray(case.expected(*[array.copy() for array in arrays]))
+        _dirty(expected.size * dtype.itemsize)
+        result = case.function(*tensors)
+        if expected.dtype.kind == "f" and dtype.floating and result.dtype is not dtype:
+            raise AssertionError(f"The result is {result.dtype}, not {dtype}.")
+        _compare("The result", result, expected, case.pointwise)
+        # A broadcast input is full of ties, where some gradients are not defined.
+        smooth = not special and layout != "broadcast"
+        if case.gradient and dtype.floating and smooth and result.dtype.floating:
+            _check_gradients(case, tensors, arrays, result, rng)
+
+
+def _dirty(nbytes: int) -> None:
+    """Leave NaN in the memory that the result is likely to get, to expose unwritten elements."""
+    tp.asarray(np.full(nbytes, 0xFF, np.uint8))
+
+
+def _compare(what: str, tensor: tp.Tensor, expected: Array, pointwise: bool) -> None:
+    if tensor.shape != expected.shape:
+        raise AssertionError(f"{what} has shape {tensor.shape}, not {expected.shape}.")
+    got = tensor.numpy()
+    if tensor.dtype.floating:
+        tolerance, for_sums = _TOLERANCE[tensor.dtype]
+        expected = expected.astype(np.float64)
+        rounded = expected.astype(got.dtype).astype(np.float64)
+        got, finite = got.astype(np.float64), np.isfinite(rounded)
+        scale = abs(expected) if pointwise else abs(expected[finite]).max(initial=0)
+        allowed = tolerance * (1 if pointwise else for_sums) * np.maximum(scale, 1)
+        right = np.where(finite, abs(got - expected) <= allowed, got == rounded)
+        right |= np.isnan(got) & np.isnan(expected)
+    elif got.dtype != expected.dtype:
+        raise AssertionError(f"{what} is {tensor.dtype}, not {expected.dtype}.")
+    else:
+        right = got == expected
+    if not right.all():
+        at = tuple(np.argwhere(~right)[0].tolist())
+        raise AssertionError(
+            f"{what} is wrong in {np.sum(~right)} of {right.size} elements; at {at} it is"
+            f" {got[at]}, not {expected[at]}."
+        )
+
+
+def _gradients(case: Case, tensors: Sequence[tp.Tensor], weights: Array) -> dict[int, tp.Tensor]:
+    """Return the gradient of the weighted sum of the result, by each floating input."""
+    leaves = [x.detach().requires_grad_(x.dtype.floating) for x in tensors]
+    result = case.function(*leaves)
+    result.backward(tp.asarray(weights, dtype=result.dtype, device=result.device))
+    return {
+        i: tp.zeros_like(x) if x.grad is None else x.grad
+        for i, x in enumerate(leaves)
+        if x.requires_grad
+    }
+
+
+def _check_gradients(
+    case: Case,
+    tensors: Sequence[tp.Tensor],
+    arrays: Sequence[Array],
+    result: tp.Tensor,
+    rng: np.random.Generator,
+) -> None:
+    """Hold the device's gradients to float64 ones, and those to finite differences."""
+    weights = np.asarray(rng.uniform(-1, 1, result.shape)).astype(result.dtype.numpy).astype(float)
+    with tp.device("reference"):
+        exact = _gradients(case, [tp.asarray(array) for array in arrays], weights)
+    for position, grad in _gradients(case, tensors, weights).items():
+        wanted = exact[position].numpy()
+        _compare(f"The gradient by input {position}", grad, wanted, pointwise=False)
+        if grad.dtype is not tp.float64:
+            continue
+        direction = np.asarray(rng.normal(size=wanted.shape))
+        ends = [
+            case.expected(
+                *[x + step * direction if i == position else x.copy() for i, x in enumerate(arrays)]
+            )
+            for step in (_STEP, -_STEP)
+        ]
+        slope, terms = np.sum((ends[0] - ends[1]) * weights) / (2 * _STEP), wanted * direction
+        if not abs(terms.sum() - slope) <= _DIFFERENCE_TOLERANCE * max(np.linalg.norm(terms), 1):
+            raise AssertionError(
+                f"The gradient by input {position} gives a slope of {terms.sum()} in a random"
+                f" direction, where finite differences give {slope}."
+            )

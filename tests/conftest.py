@@ -1,0 +1,59 @@
+"""Tests run on the backend that TENPLUG_BACKEND names, and ignore the user's own settings."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import warnings
+from pathlib import Path
+
+import pytest
+
+import tenplug as tp
+
+_cache = tempfile.TemporaryDirectory(prefix="tenplug-tests-")
+
+
+def pytest_configure():
+    os.environ.update(TENPLUG_CACHE_DIR=_cache.name, TENPLUG_FALLBACK="allow")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tp.BackendWarning)
+        tp.use(os.environ.get("TENPLUG_BACKEND") or "auto", strict=True)
+
+
+def pytest_unconfigure():
+    _cache.cleanup()
+
+
+def pytest_report_header():
+    return f"tenplug backend: {tp.backend().name} {tp.hal.get_device_properties().architecture}"
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    tp.random.seed(0)
+
+
+@pytest.fixture
+def program():
+    """Run Python source in a new process, with `tp` and `np` imported, and return its output."""
+
+    def run(source, **environment):
+        plugins = str(Path(__file__).parent / "plugins")
+        done = subprocess.run(
+            [sys.executable, "-c", "import numpy as np, tenplug as tp\n" + textwrap.dedent(source)],
+            env={
+                **os.environ,
+                "PYTHONPATH": plugins,
+                "TENPLUG_BACKEND": tp.backend().name,
+                **environment,
+            },
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout.strip()
+
+    return run
