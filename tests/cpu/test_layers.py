@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from cpu.operands import laid_out, normal, whole
 from numpy.testing import assert_allclose
 
 import tenplug as tp
 import tenplug.nn.functional as F
-from cpu.operands import laid_out, normal, whole
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "float64"])
 

@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from cpu.operands import LAYOUTS, laid_out, normal, whole
 from numpy.testing import assert_array_equal
 
 import tenplug as tp
-from cpu.operands import LAYOUTS, laid_out, normal, whole
 
 WIDTHS = ["int8", "int16", "float32", "float64"]
 SHAPES = [(1, 2049), (3, 3), (700, 3), (3, 700), (33, 65), (9, 255), (9, 256), (2, 3, 131, 130)]

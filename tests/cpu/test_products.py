@@ -2,11 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
+from cpu.operands import LAYOUTS, laid_out, normal, whole
 from numpy.testing import assert_array_equal
 
 import tenplug as tp
 import tenplug.nn.functional as F
-from cpu.operands import LAYOUTS, laid_out, normal, whole
 
 FLOATS = ["float32", "float64"]
 

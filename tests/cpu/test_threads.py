@@ -4,11 +4,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cpu.operands import normal, whole
 from numpy.testing import assert_array_equal
 
 import tenplug as tp
 import tenplug.nn.functional as F
-from cpu.operands import normal, whole
 from tenplug_cpu._machine import cgroup_quotas
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads or sets Linux state")

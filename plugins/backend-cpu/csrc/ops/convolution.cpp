@@ -196,7 +196,9 @@ Kernel conv2d_backward_input(const Layout& grad, const Layout& weight, const Lay
     }
   }
   const Bordered padded(grad, before, after);
-  const Layout filters = Layout::dense(dtype, weight.shape, kInputsLast);
+  // With one input to each group, it is the groups that vectors lie along.
+  const Layout filters =
+      Layout::dense(dtype, weight.shape, inputs == 1 ? kOutputsLast : kInputsLast);
   const Map arrange = Map::copy(weight, filters);
 
   struct Piece {

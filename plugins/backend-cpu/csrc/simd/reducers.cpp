@@ -9,12 +9,9 @@ namespace {
 template <class T>
 using Wide = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
 
-// An operation names the type of its totals, and the `Partial` type in which a few elements are
-// combined first. For float32 sums that halves the cost, and eight terms lose next to nothing.
 template <class T>
 struct Sum {
   using Total = Wide<T>;
-  using Partial = std::conditional_t<std::is_floating_point_v<T>, T, Total>;
   static constexpr Total kIdentity = 0;
   static auto combine(auto a, auto b) { return a + b; }
 };
@@ -22,7 +19,6 @@ struct Sum {
 template <class T>
 struct Prod {
   using Total = Wide<T>;
-  using Partial = Total;
   static constexpr Total kIdentity = 1;
   static auto combine(auto a, auto b) { return a * b; }
 };
@@ -30,92 +26,124 @@ struct Prod {
 template <class T, bool Largest>
 struct Extreme {
   using Total = T;
-  using Partial = T;
   using Limits = std::numeric_limits<T>;
   static constexpr T kIdentity = Limits::has_infinity ? (Largest ? -kInfinity<T> : kInfinity<T>)
                                                       : (Largest ? Limits::min() : Limits::max());
   static auto combine(auto a, auto b) { return Largest ? maximum(a, b) : minimum(a, b); }
 };
 
+// Plain loops, which the compiler vectorises for integers since their order is free.
 template <class T, class Op>
 struct Loops {
   using Total = typename Op::Total;
-  using Partial = typename Op::Partial;
-  static constexpr int kTerms = std::is_floating_point_v<T> ? 8 : 1;
-  static constexpr int kWidth = kLanes<Partial>;
 
-  static void reset(char* totals, int64_t count) {
-    std::fill_n(reinterpret_cast<Total*>(totals), count, Op::kIdentity);
+  static void add_run(Total& total, const T* x, int64_t count) {
+    Total result = total;
+    for (int64_t i = 0; i < count; ++i) result = Op::combine(result, static_cast<Total>(x[i]));
+    total = result;
   }
 
-  static void merge(char* totals, const char* others, int64_t count) {
-    Total* to = reinterpret_cast<Total*>(totals);
-    for (int64_t j = 0; j < count; ++j)
-      to[j] = Op::combine(to[j], reinterpret_cast<const Total*>(others)[j]);
-  }
-
-  template <int Terms>
-  static TENPLUG_INLINE Partial tree(const T* x, int64_t stride) {
-    if constexpr (Terms == 1) {
-      return static_cast<Partial>(*x);
-    } else {
-      return Op::combine(tree<Terms / 2>(x, stride),
-                         tree<Terms / 2>(x + Terms / 2 * stride, stride));
-    }
-  }
-
-  static TENPLUG_INLINE void add_matrix(Total* __restrict totals, const T* __restrict x,
-                                        int64_t stride, int64_t rows, int64_t columns) {
-    int64_t i = 0;
-    for (; i + kTerms <= rows; i += kTerms) {
-      for (int64_t j = 0; j < columns; ++j) {
-        totals[j] =
-            Op::combine(totals[j], static_cast<Total>(tree<kTerms>(x + i * stride + j, stride)));
-      }
-    }
-    for (; i < rows; ++i) {
+  static void add_rows(Total* __restrict totals, const T* x, int64_t stride, int64_t rows,
+                       int64_t columns) {
+    for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j)
         totals[j] = Op::combine(totals[j], static_cast<Total>(x[i * stride + j]));
     }
   }
-
-  static __attribute__((noinline)) void add_rows(char* totals, const char* x, int64_t stride,
-                                                 int64_t rows, int64_t columns) {
-    add_matrix(reinterpret_cast<Total*>(totals), reinterpret_cast<const T*>(x), stride, rows,
-               columns);
-  }
-
-  // A run is a matrix one vector wide, and a tail.
-  static void add_run(char* total, const char* elements, int64_t count) {
-    const T* x = reinterpret_cast<const T*>(elements);
-    Total result = *reinterpret_cast<Total*>(total);
-    const int64_t rows = count / kWidth;
-    if (rows > 0) {
-      Total lanes[kWidth];
-      std::fill_n(lanes, kWidth, Op::kIdentity);
-      add_rows(reinterpret_cast<char*>(lanes), elements, kWidth, rows, kWidth);
-      for (int half = kWidth / 2; half > 0; half /= 2) {
-        for (int j = 0; j < half; ++j) lanes[j] = Op::combine(lanes[j], lanes[j + half]);
-      }
-      result = Op::combine(result, lanes[0]);
-    }
-    for (int64_t i = rows * kWidth; i < count; ++i)
-      result = Op::combine(result, static_cast<Total>(x[i]));
-    *reinterpret_cast<Total*>(total) = result;
-  }
-
-  static Reducer reducer(DType total) { return {total, reset, add_run, add_rows, merge}; }
 };
+
+// A few floats are combined in their own precision before they join the total. Converting each
+// would double the cost of a sum, and so few terms lose next to nothing.
+template <class T, class Op>
+struct FloatLoops {
+  using Total = typename Op::Total;
+  using V = Vector<T>;
+  static constexpr int kTreeTerms = 8;
+  static constexpr int64_t kTree = kTreeTerms * kLanes<T>;
+  static constexpr int64_t kBlock = kTreeTerms * kTree;
+
+  template <int Terms>
+  static TENPLUG_INLINE V tree(const T* x, int64_t stride, auto lanes) {
+    if constexpr (Terms == 1) {
+      return lanes.load(x);
+    } else {
+      return Op::combine(tree<Terms / 2>(x, stride, lanes),
+                         tree<Terms / 2>(x + Terms / 2 * stride, stride, lanes));
+    }
+  }
+
+  static void add_run(Total& total, const T* x, int64_t count) {
+    for (int64_t i = 0; i < count;) {
+      const int64_t end = std::min(i + kBlock, count);
+      V partial = splat<T>(Op::kIdentity);
+      for (; i + kTree <= end; i += kTree)
+        partial = Op::combine(partial, tree<kTreeTerms>(x + i, kLanes<T>, kAllLanes));
+      for_vectors<T>(end - i, [&](int64_t j, auto lanes) {
+        partial = Op::combine(partial, lanes.pad(lanes.load(x + i + j), Op::kIdentity));
+      });
+      total = Op::combine(total, Total{fold(partial, [](V a, V b) { return Op::combine(a, b); })});
+      i = end;
+    }
+  }
+
+  template <int Rows>
+  static void add_strip(Total* totals, const T* x, int64_t stride, int64_t columns) {
+    for_vectors<T>(columns, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+      const V partial = tree<Rows>(x + j, stride, lanes);
+      if constexpr (std::is_same_v<Total, T>) {
+        lanes.store(totals + j, Op::combine(lanes.load(totals + j), partial));
+      } else {
+        lanes.add_to(totals + j, partial);
+      }
+    });
+  }
+
+  static void add_rows(Total* totals, const T* x, int64_t stride, int64_t rows, int64_t columns) {
+    int64_t i = 0;
+    for (; i + kTreeTerms <= rows; i += kTreeTerms)
+      add_strip<kTreeTerms>(totals, x + i * stride, stride, columns);
+    for (; i < rows; ++i) add_strip<1>(totals, x + i * stride, stride, columns);
+  }
+};
+
+template <class T, class Op>
+Reducer reducer_of(DType total_dtype) {
+  using Total = typename Op::Total;
+  // A product of a few float32 could overflow where the whole does not.
+  constexpr bool kVectors = std::is_floating_point_v<T> && !std::is_same_v<Op, Prod<T>>;
+  using Typed = std::conditional_t<kVectors, FloatLoops<T, Op>, Loops<T, Op>>;
+  return {
+      .total = total_dtype,
+      .reset =
+          [](void* totals, int64_t count) {
+            std::fill_n(static_cast<Total*>(totals), count, Op::kIdentity);
+          },
+      .add_run =
+          [](void* total, const void* x, int64_t count) {
+            Typed::add_run(*static_cast<Total*>(total), static_cast<const T*>(x), count);
+          },
+      .add_rows =
+          [](void* totals, const void* x, int64_t stride, int64_t rows, int64_t columns) {
+            Typed::add_rows(static_cast<Total*>(totals), static_cast<const T*>(x), stride, rows,
+                            columns);
+          },
+      .merge =
+          [](void* totals, const void* others, int64_t count) {
+            Loops<Total, Op>::add_rows(static_cast<Total*>(totals),
+                                       static_cast<const Total*>(others), 0, 1, count);
+          },
+  };
+}
 
 }  // namespace
 
 Reducer find_reducer(std::string_view op, DType dtype) {
   const DType wide = is_float(dtype) ? DType::kFloat64 : DType::kUInt64;
   return with_arithmetic(dtype, [&]<class T>(T) {
-    if (op == "sum") return Loops<T, Sum<T>>::reducer(wide);
-    if (op == "prod") return Loops<T, Prod<T>>::reducer(wide);
-    if (op == "max") return Loops<T, Extreme<T, true>>::reducer(dtype);
-    return Loops<T, Extreme<T, false>>::reducer(dtype);
+    if (op == "sum") return reducer_of<T, Sum<T>>(wide);
+    if (op == "prod") return reducer_of<T, Prod<T>>(wide);
+    if (op == "max") return reducer_of<T, Extreme<T, true>>(dtype);
+    return reducer_of<T, Extreme<T, false>>(dtype);
   });
 }
 

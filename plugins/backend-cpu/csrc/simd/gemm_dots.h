@@ -1,0 +1,63 @@
+// Products of a few rows with a matrix whose columns are contiguous, as in decoding one token.
+#pragma once
+
+#include "simd/gemm_plan.h"
+
+namespace tenplug::cpu {
+
+// Up to this many rows, dot products beat transposing B (Zen 4).
+inline constexpr int64_t kMostDotRows = 4;
+
+template <class T>
+bool suits_dot_products(const Product& p) {
+  return p.rows() <= kMostDotRows && p.depth() >= kLanes<T> && p.a_depth.contiguous() &&
+         p.b_depth.contiguous() && p.b_columns.regular();
+}
+
+// Several columns at once share the loads of `a` and hide the latency of the additions.
+inline constexpr int kDotColumns = 4;
+
+template <class T>
+void dot_products(const T* a, const T* const (&b)[kDotColumns], int64_t depth,
+                  double (&totals)[kDotColumns]) {
+  for (int64_t k = 0; k < depth; k += kDepthBlock) {
+    Vector<T> sums[kDotColumns] = {};
+    for_vectors<T>(
+        std::min(kDepthBlock, depth - k), [&](int64_t i, auto lanes) TENPLUG_INLINE_LAMBDA {
+          const Vector<T> x = lanes.load(a + k + i);
+          unroll<kDotColumns>(
+              [&](int j) TENPLUG_INLINE_LAMBDA { sums[j] += x * lanes.load(b[j] + k + i); });
+        });
+    unroll<kDotColumns>([&](int j) TENPLUG_INLINE_LAMBDA { totals[j] += sum_lanes(sums[j]); });
+  }
+}
+
+template <class T>
+void multiply_by_dots(const Product& p, const Matrices<T>& all, int threads) {
+  const int64_t rows = p.rows(), depth = p.depth();
+  const Cut columns(p.columns(), ceil_div(p.columns() * depth, kWorkPerThread), kDotColumns);
+  int64_t a_rows[kMostDotRows], c_rows[kMostDotRows];
+  p.a_rows.tabulate(0, rows, a_rows);
+  p.c_rows.tabulate(0, rows, c_rows);
+  parallel(p.batch.size() * columns.pieces, threads, [&](Tasks& tasks) {
+    for (int64_t task; tasks.next(task);) {
+      const Matrices<T> m = all.at(p.batch.offsets(task / columns.pieces));
+      const auto [begin, end] = columns[task % columns.pieces];
+      for (int64_t j = begin; j < end; j += kDotColumns) {
+        const T* b[kDotColumns];
+        for (int x = 0; x < kDotColumns; ++x)
+          b[x] = m.b + std::min(j + x, end - 1) * p.b_columns.stride();
+        for (int64_t i = 0; i < rows; ++i) {
+          double totals[kDotColumns] = {};
+          dot_products(m.a + a_rows[i], b, depth, totals);
+          for (int64_t x = j; x < std::min(j + kDotColumns, end); ++x) {
+            T& c = m.c[c_rows[i] + x];
+            c = totals[x - j] + (m.bias ? m.bias[x] : 0) + (p.accumulate ? c : 0);
+          }
+        }
+      }
+    }
+  });
+}
+
+}  // namespace tenplug::cpu
