@@ -36,7 +36,7 @@ if(TENPLUG_SANITIZE)
   add_compile_options(-fsanitize=${TENPLUG_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${TENPLUG_SANITIZE})
   if(TENPLUG_SANITIZE MATCHES "address")
-    add_compile_definitions(TENPLUG_EXACT_ALLOCATIONS)
+    add_compile_definitions(TENPLUG_ADDRESS_SANITIZER)
   endif()
 endif()
 

@@ -74,6 +74,13 @@ def test_a_limit_evicts_the_cache_before_it_refuses(base):
     assert allocate(4 * MIB).size == 4 * MIB
 
 
+def test_rounding_is_never_the_reason_to_refuse():
+    before, nbytes = hal.memory_reserved(), 8 * MIB + 64
+    hal.set_memory_limit(before + nbytes)
+    assert tp.ones((nbytes,), dtype=tp.uint8)[-1].item() == 1
+    assert hal.memory_reserved() == before
+
+
 def test_a_full_device_waits_for_memory_that_a_stream_will_free():
     hal.set_memory_limit(hal.memory_reserved() + 16 * MIB)
     with hal.Stream():

@@ -81,6 +81,7 @@ def test_the_default_stream_waits_for_an_event_on_the_host():
         lambda stream, result: hal.synchronize(),
         lambda stream, result: result.numpy(),
         lambda stream, result: result.tolist(),
+        lambda stream, result: result + 1,
     ],
 )
 def test_an_error_surfaces_once_at_the_next_wait(wait):
@@ -101,6 +102,16 @@ def test_an_event_does_not_report_a_later_error():
         table[index]
     hal.default_stream().wait_stream(stream)
     before.synchronize()
+    with pytest.raises(IndexError):
+        stream.synchronize()
+
+
+def test_an_error_does_not_follow_its_memory_to_a_new_tensor():
+    table, index = tp.ones((10, 2)), tp.asarray([10])
+    with hal.Stream() as stream:
+        table[index]
+    hal.default_stream().wait_stream(stream)
+    assert (table[0] + 1).tolist() == [2, 2]
     with pytest.raises(IndexError):
         stream.synchronize()
 

@@ -38,6 +38,7 @@ void synchronize_event(const Event& event) {
 
 // Waits until the host may use `block`, and raises if the work that wrote it failed.
 void claim(const Block& block, bool to_write) {
+  if (block.notes.writing_stream == 0 && block.notes.queued_reads == 0) return;
   await([&] { return !in_use(block, to_write); });
   if (const uint64_t writer = block.notes.writing_stream) rethrow_failure(writer);
 }
@@ -56,11 +57,8 @@ struct Submit {
       await([&] { return queue.backlog() < kLongestBacklog; });
       return queue.enqueue(kernel, arguments);
     }
-    if (any_work_queued()) {
-      for (const auto& argument : arguments) {
-        if (argument.block)
-          await([&] { return !in_use(*argument.block, argument.slot == Slot::kWritten); });
-      }
+    for (const auto& argument : arguments) {
+      if (argument.block) claim(*argument.block, argument.slot == Slot::kWritten);
     }
     if (kernel->work < kWorkWorthTheGil) return run(*kernel, arguments);
     without_gil([&] { run(*kernel, arguments); });
@@ -68,6 +66,12 @@ struct Submit {
 };
 
 using Launch = tenplug::Launch<Block, Submit>;
+
+PyObject* new_buffer(size_t bytes) {
+  Block* block = allocator().allocate(bytes);
+  block->notes.writing_stream.store(0, std::memory_order_relaxed);
+  return Buffer::adopt(block);
+}
 
 PyObject* allocate(PyObject*, PyObject* const* args, Py_ssize_t count) try {
   if (count != 2) throw std::invalid_argument("allocate takes a stream and a size.");
@@ -82,12 +86,12 @@ PyObject* allocate(PyObject*, PyObject* const* args, Py_ssize_t count) try {
   }
   const bool queues_hold_memory = any_work_queued();
   try {
-    return Buffer::adopt(allocator().allocate(bytes));
+    return new_buffer(bytes);
   } catch (const OutOfMemory&) {
     if (!queues_hold_memory) throw;
   }
   await([] { return !any_work_queued(); });
-  return Buffer::adopt(allocator().allocate(bytes));
+  return new_buffer(bytes);
 } catch (...) {
   return raise_in_python();
 }

@@ -16,7 +16,7 @@ constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kLargestCache = size_t{1} << 30;
 
-#ifdef TENPLUG_EXACT_ALLOCATIONS
+#ifdef TENPLUG_ADDRESS_SANITIZER
 // AddressSanitizer guards only what comes from malloc.
 constexpr size_t kSmallestMapping = SIZE_MAX;
 constexpr size_t kArenaBytes = 0;
@@ -37,7 +37,7 @@ void* map_huge_pages(size_t bytes) {
   const size_t lead = round_up(address, kHugePage) - address;
   char* data = static_cast<char*>(mapping) + lead;
   if (lead) munmap(mapping, lead);
-  munmap(data + bytes, kHugePage - lead);
+  munmap(data + round_up(bytes, sysconf(_SC_PAGESIZE)), kHugePage - lead);
 #ifdef MADV_HUGEPAGE
   madvise(data, bytes, MADV_HUGEPAGE);
 #endif
@@ -45,9 +45,6 @@ void* map_huge_pages(size_t bytes) {
 }
 
 size_t cache_limit() {
-#ifdef TENPLUG_EXACT_ALLOCATIONS
-  if (std::getenv("TENPLUG_CPU_NO_CACHE")) return 0;
-#endif
   const size_t installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   return std::min(installed / 8, kLargestCache);
 }

@@ -5,6 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef TENPLUG_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "tenplug/caching_allocator.h"
 
 namespace tenplug::cpu {
@@ -14,11 +18,19 @@ struct HostMemory {
   struct Notes {
     std::atomic<int> queued_reads = 0;
     std::atomic<int> queued_writes = 0;
-    std::atomic<uint64_t> writing_stream = 0;
+    std::atomic<uint64_t> writing_stream = 0;  // The last stream to be given a write, if any.
   };
 
   static void* acquire(size_t bytes);
   static void release(void* data, size_t bytes);
+
+  static void guard([[maybe_unused]] void* data, [[maybe_unused]] size_t usable,
+                    [[maybe_unused]] size_t bytes) {
+#ifdef TENPLUG_ADDRESS_SANITIZER
+    ASAN_POISON_MEMORY_REGION(data, bytes);
+    ASAN_UNPOISON_MEMORY_REGION(data, usable);
+#endif
+  }
 };
 
 using Allocator = CachingAllocator<HostMemory>;

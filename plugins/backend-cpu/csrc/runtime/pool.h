@@ -38,8 +38,11 @@ class Tasks {
 
   bool next(int64_t& task) {
     for (; unvisited_ > 0; --unvisited_, current_ = (current_ + 1) % threads_) {
-      task = shares_[current_].next.fetch_add(1, std::memory_order_relaxed);
-      if (task < shares_[current_].end) return true;
+      Share& share = shares_[current_];
+      // Looking first leaves the cache line of a finished share alone; every thread visits it.
+      if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
+      task = share.next.fetch_add(1, std::memory_order_relaxed);
+      if (task < share.end) return true;
     }
     return false;
   }

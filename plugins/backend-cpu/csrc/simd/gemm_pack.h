@@ -41,6 +41,9 @@ __attribute__((noinline)) void pack(const T* from, Table rows, Table columns, T*
       kAllLanes.store(to + i * to_stride + columns.count - ragged, Vector<T>());
     }
   }
+  // Many short runs of the source are more than the processor's prefetcher can follow.
+  constexpr int64_t kPrefetchDistance = 16;
+  const bool wide = columns.count > rows.count;
   for (int64_t j = 0; j < columns.count; j += kSide) {
     const Table across = columns.slice(j, kSide);
     for (int64_t i = 0; i < rows.count; i += kSide) {
@@ -48,6 +51,12 @@ __attribute__((noinline)) void pack(const T* from, Table rows, Table columns, T*
       T* square = to + i * to_stride + j;
       if (down.consecutive()) {
         const T* top = from + down[0];
+        if (wide) {
+          for (int64_t x = j + kPrefetchDistance;
+               x < std::min(j + kPrefetchDistance + kSide, columns.count); ++x) {
+            __builtin_prefetch(top + columns[x], /*write=*/0, /*locality=*/2);
+          }
+        }
         transpose_square([&](int k) { return top + across[k]; }, across.count, down.count, square,
                          to_stride);
         continue;

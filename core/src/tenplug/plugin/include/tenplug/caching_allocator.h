@@ -40,9 +40,10 @@ class OutOfMemory : public std::bad_alloc {
 
 // Thread-safe. `Source` provides:
 //
-//   void* acquire(size_t bytes);  // Null if there is no room.
+//   void* acquire(size_t bytes);  // Null if there is no room. `bytes` is a multiple of 64.
 //   void release(void* data, size_t bytes);
-//   struct Notes;                 // What the backend records on a block, such as its streams.
+//   void guard(void* data, size_t usable, size_t bytes);  // Lets a checker fence off the rest.
+//   struct Notes;  // What the backend records on a block, such as its streams.
 //
 // Requests are rounded up to a size class, and a freed block serves only its own class. Blocks are
 // never split, so each can go back to the source alone.
@@ -67,6 +68,7 @@ class CachingAllocator {
     CachingAllocator* owner_ = nullptr;
     char* data_ = nullptr;
     size_t size_ = 0;
+    size_t capacity_ = 0;
     int size_class_ = 0;
     std::atomic<size_t> references_ = 0;
     uint64_t freed_at_ = 0;
@@ -91,6 +93,7 @@ class CachingAllocator {
       block = reserve(size_class, bytes);
     }
     block->size_ = bytes;
+    source_.guard(block->data_, bytes, block->capacity_);
     block->references_.store(1, std::memory_order_relaxed);
     ++stats_.allocations;
     stats_.allocated += bytes;
@@ -132,8 +135,12 @@ class CachingAllocator {
   static constexpr size_t kLargestRequest = size_t{1} << 60;
   static constexpr int kClasses = 64 << kStepBits;
 
+  static size_t units_before_last(size_t bytes) {
+    return (std::max<size_t>(bytes, 1) - 1) >> kUnitBits;
+  }
+
   static int class_of(size_t bytes) {
-    const size_t units = (std::max<size_t>(bytes, 1) - 1) >> kUnitBits;
+    const size_t units = units_before_last(bytes);
     const int shift = std::max(static_cast<int>(std::bit_width(units)) - kStepBits - 1, 0);
     return (shift << kStepBits) + static_cast<int>(units >> shift);
   }
@@ -144,18 +151,20 @@ class CachingAllocator {
   }
 
   Block* reserve(int size_class, size_t requested) {
-    const size_t capacity = capacity_of(size_class);
-    if (!make_room_for(capacity)) throw OutOfMemory(requested, stats_);
-    void* data = source_.acquire(capacity);
+    size_t capacity = capacity_of(size_class);
+    void* data = acquire(capacity);
     if (!data) {
+      // Rounding up must not be the reason to refuse. A block below its class is not cached.
       shrink_cache_to(0);
-      data = source_.acquire(capacity);
+      capacity = (units_before_last(requested) + 1) << kUnitBits;
+      data = acquire(capacity);
     }
     Block* block = data ? new (std::nothrow) Block : nullptr;
     if (!block) {
       if (data) source_.release(data, capacity);
       throw OutOfMemory(requested, stats_);
     }
+    block->capacity_ = capacity;
     block->owner_ = this;
     block->data_ = static_cast<char*>(data);
     block->size_class_ = size_class;
@@ -164,11 +173,15 @@ class CachingAllocator {
     return block;
   }
 
+  void* acquire(size_t bytes) { return make_room_for(bytes) ? source_.acquire(bytes) : nullptr; }
+
   void recycle(Block* block) {
     std::lock_guard lock(mutex_);
     stats_.allocated -= block->size_;
     const bool over_limit = stats_.limit && stats_.reserved > *stats_.limit;
-    if (over_limit || capacity_of(block->size_class_) > cache_limit_) return destroy(block);
+    const bool undersized = block->capacity_ < capacity_of(block->size_class_);
+    if (over_limit || undersized || block->capacity_ > cache_limit_) return destroy(block);
+    source_.guard(block->data_, 0, block->capacity_);
     link(block);
     shrink_cache_to(cache_limit_);
   }
@@ -194,9 +207,8 @@ class CachingAllocator {
   }
 
   void destroy(Block* block) {
-    const size_t capacity = capacity_of(block->size_class_);
-    source_.release(block->data_, capacity);
-    stats_.reserved -= capacity;
+    source_.release(block->data_, block->capacity_);
+    stats_.reserved -= block->capacity_;
     delete block;
   }
 
@@ -207,14 +219,14 @@ class CachingAllocator {
     block->next_ = bin.newest;
     (bin.newest ? bin.newest->previous_ : bin.oldest) = block;
     bin.newest = block;
-    cached_ += capacity_of(block->size_class_);
+    cached_ += block->capacity_;
   }
 
   void unlink(Block* block) {
     Bin& bin = bins_[block->size_class_];
     (block->previous_ ? block->previous_->next_ : bin.newest) = block->next_;
     (block->next_ ? block->next_->previous_ : bin.oldest) = block->previous_;
-    cached_ -= capacity_of(block->size_class_);
+    cached_ -= block->capacity_;
   }
 
   // The free blocks of one class. The newest is reused first, as it may still be in a cache.
