@@ -89,11 +89,10 @@ def main() -> None:
     from tenplug import hal
 
     device = hal.get_device_properties()
-    print(
-        f"{device.name}, {device.architecture}, {THREADS} threads, medians of {options.rounds} rounds"
-    )
+    print(f"{device.name}, {device.architecture}, {THREADS} threads, {options.rounds} rounds")
     print(", ".join(f"{library} {version(library)}" for library in LIBRARIES), end="\n\n")
-    print("| case | tenplug | PyTorch | NumPy | over PyTorch | target |\n|---|--:|--:|--:|--:|--:|")
+    print("| case | tenplug | PyTorch | NumPy | over PyTorch | target |")
+    print("|---|--:|--:|--:|--:|--:|")
     workers = {library: Worker(library) for library in LIBRARIES}
     for name in options.cases or CASES:
         case, times = CASES[name], _measure(_timers(name, workers), options.rounds)

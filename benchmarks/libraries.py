@@ -32,7 +32,7 @@ def _repeated(kind: str, a: Any, b: Any) -> Callable[[int], Any]:
     return matmul if kind == "matmul" else add
 
 
-def _framework(name: str, xp: Any, channels_last: bool = False, **adam: Any) -> Workload:
+def in_framework(name: str, xp: Any, channels_last: bool = False, **adam: Any) -> Workload:
     kind, data = CASES[name].kind, [xp.asarray(array) for array in inputs(name)]
     if kind != "step":
         operands = [x.requires_grad_(kind == "tracked_add") for x in data]
@@ -60,7 +60,7 @@ def tenplug(name: str) -> list[Workload]:
 
     tp.use("cpu", strict=True)
     tp.set_num_threads(THREADS)
-    return [_framework(name, tp)]
+    return [in_framework(name, tp)]
 
 
 def torch(name: str) -> list[Workload]:
@@ -68,7 +68,7 @@ def torch(name: str) -> list[Workload]:
 
     torch.set_num_threads(THREADS)
     layouts = [False, True] if name == "cnn" else [False]
-    return [_framework(name, torch, channels_last, fused=True) for channels_last in layouts]
+    return [in_framework(name, torch, channels_last, fused=True) for channels_last in layouts]
 
 
 def numpy(name: str) -> list[Workload]:

@@ -15,7 +15,11 @@ CHECKED_RUNS = 3
 
 def _serve(library: str, connection: Connection) -> None:
     workloads = []
-    while request := connection.recv():
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:  # The benchmark has ended.
+            return
         match request:
             case "load", name:
                 workloads = LIBRARIES[library](name)

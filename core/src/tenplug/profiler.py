@@ -123,8 +123,8 @@ class profile:
             for row in rows
         ]
         on_host = ", ".join(f"{name} ({count})" for name, count in self.fallbacks.most_common())
-        summary = f"{len(self.events):,} ops in {total * 1e3:.3f} ms. Host fallbacks: {on_host or 'none'}."
-        return "\n".join([*lines, summary])
+        summary = f"{len(self.events):,} ops in {total * 1e3:.3f} ms."
+        return "\n".join([*lines, f"{summary} Host fallbacks: {on_host or 'none'}."])
 
     def __str__(self) -> str:
         return self.table()

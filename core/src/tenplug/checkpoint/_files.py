@@ -80,7 +80,7 @@ def load(path: str | os.PathLike[str], /, *, device: DeviceLike = None) -> Any:
     with Path(name).open("rb") as file:
         start = file.read(32)
     try:
-        with safetensors.safe_open(name, "numpy", backend="pread") as reader:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(name, "numpy", backend="pread") as reader:
 
             def read(key: str) -> Tensor:
                 code = reader.get_slice(key).get_dtype()
@@ -101,12 +101,12 @@ def load(path: str | os.PathLike[str], /, *, device: DeviceLike = None) -> Any:
                 return {key: read(key) for key in keys}
             return _structure.rebuild(structure, set(keys), read)
     except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
-        cause = _diagnose(start, Path(name).stat().st_size) or str(error).rstrip(".")
+        cause = _diagnose(start, Path(name).stat().st_size, str(error))
         raise CheckpointError(f"load: cannot read {name}: {cause}.") from None
 
 
-def _diagnose(start: bytes, size: int) -> str | None:
-    """Return what is wrong with a file, if its first bytes and its size show it."""
+def _diagnose(start: bytes, size: int, complaint: str) -> str:
+    """Return what is wrong with a file, from its first bytes, its size and the reader's words."""
     header = int.from_bytes(start[:8], "little")
     if start[8:9] != b"{":
         for magic, cause in _OTHER_FORMATS.items():
@@ -114,7 +114,9 @@ def _diagnose(start: bytes, size: int) -> str | None:
                 return cause
     if size < 8 + header:
         return f"it has {size} bytes, too few for its header, so it is cut short or not safetensors"
-    return None
+    if "not fully covered" in complaint:
+        return f"its {size} bytes are not what its header lists, so it is cut short or damaged"
+    return complaint.rstrip(".")
 
 
 def _checked_path(function: str, path: object) -> str:

@@ -101,8 +101,6 @@ def run(epochs: int | None = None) -> int:
         guesses = loaded(images).argmax(1)
     right = (guesses == labels).sum().item()
     print(f"\n{pictures(images[:SHOWN], guesses[:SHOWN], labels[:SHOWN])}\n")
-    seconds = time.perf_counter() - started
-    print(
-        f"accuracy: {right / HELD_OUT:.1%} ({right} of {HELD_OUT} held-out digits), in {seconds:.1f} s"
-    )
+    print(f"accuracy: {right / HELD_OUT:.1%} ({right} of {HELD_OUT} held-out digits)")
+    print(f"time:     {time.perf_counter() - started:.1f} s")
     return 0

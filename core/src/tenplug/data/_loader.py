@@ -49,9 +49,8 @@ class DataLoader:
         self.collate_fn = collate_fn or default_collate
 
     def __len__(self) -> int:
-        full, rest = divmod(
-            len(self.dataset if self.sampler is None else self.sampler), self.batch_size
-        )  # type: ignore[arg-type]
+        samples: Any = self.dataset if self.sampler is None else self.sampler
+        full, rest = divmod(len(samples), self.batch_size)
         return full + bool(rest and not self.drop_last)
 
     def _order(self) -> Iterable[int]:

@@ -1,4 +1,3 @@
-# ruff: noqa: PTH101, PTH105, PTH108, PTH110, PTH116, PTH118, PTH120, PTH123
 """Replacing a file in one step. Settings, the probe's cache and checkpoints are all written so."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# ruff: noqa: PTH118, PTH120, PTH123
 """Remembers what the probe found, so that a start costs a child only when something has changed.
 
 There is a file for each installed copy of a plugin. It holds its last few reports, since jobs on

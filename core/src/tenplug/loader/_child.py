@@ -64,7 +64,7 @@ def main(request: str) -> None:
 
 def _mapped_libraries() -> set[str]:
     try:
-        with open("/proc/self/maps", errors="surrogateescape") as maps:  # noqa: PTH123
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
             return {
                 line[line.index("/") :].rstrip() for line in maps if "/" in line and ".so" in line
             }

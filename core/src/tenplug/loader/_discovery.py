@@ -1,4 +1,3 @@
-# ruff: noqa: PTH100, PTH118, PTH123, PTH208
 """Lists the installed plugins from their metadata, without importing any.
 
 Folders on `sys.path` are read directly, because importing `importlib.metadata` takes several

@@ -1,4 +1,3 @@
-# ruff: noqa: PTH116, PTH123, PTH208
 """Everything that could change what probing a plugin shows, boiled down to a short string."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# ruff: noqa: PTH101, PTH103, PTH105, PTH108, PTH111, PTH116, PTH117, PTH118, PTH120, PTH123
 """Where the user's settings and the cache live, and how files there are replaced."""
 
 from __future__ import annotations

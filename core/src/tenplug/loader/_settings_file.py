@@ -1,4 +1,3 @@
-# ruff: noqa: PTH109, PTH113, PTH118, PTH119, PTH120, PTH123
 """Finding and reading settings files, however an editor has saved them."""
 
 from __future__ import annotations

@@ -87,7 +87,8 @@ def batch_norm(
         raise ShapeError(
             f"{op}: training needs more than one value per channel, not shape {shape}."
         )
-    out, mean, variance = ops.norms.BATCH_NORM.apply(input, weight, bias, eps)
+    outputs: list[Tensor] = ops.norms.BATCH_NORM.apply(input, weight, bias, eps)
+    out, mean, variance = outputs
     with no_grad():
         if running_mean is not None:
             running_mean += (mean - running_mean) * momentum
@@ -174,13 +175,15 @@ class _BatchNorm(_Normalization):
             )
         tracking = self.training and self.track_running_stats
         from_batch = self.training or self.running_mean is None
-        running = (
-            (self.running_mean, self.running_var) if tracking or not from_batch else (None, None)
-        )
+        mean, variance = self.running_mean, self.running_var
+        if from_batch and not tracking:
+            mean = variance = None
         momentum: Any = self.momentum
         if tracking and momentum is None:  # The plain average of all batches so far.
             momentum = 1 / (self.num_batches_tracked + 1).to(self.running_mean.dtype)
-        out = batch_norm(input, *running, self.weight, self.bias, from_batch, momentum, self.eps)
+        out = batch_norm(
+            input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps
+        )
         if tracking:
             self.num_batches_tracked.add_(1)
         return out

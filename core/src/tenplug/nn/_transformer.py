@@ -15,7 +15,10 @@ from tenplug.nn._normalization import LayerNorm
 from tenplug.ops import Tensor
 from tenplug.plugin import DType
 
-_ACTIVATIONS = {"relu": ops.activations.relu, "gelu": ops.activations.gelu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": ops.activations.relu,
+    "gelu": ops.activations.gelu,
+}
 
 
 class TransformerEncoderLayer(Module):
@@ -49,9 +52,7 @@ class TransformerEncoderLayer(Module):
         self.norm1 = LayerNorm(d_model, layer_norm_eps, **options)
         self.norm2 = LayerNorm(d_model, layer_norm_eps, **options)
         self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
-        self.activation: Callable[[Tensor], Tensor] = (
-            activation if callable(activation) else _ACTIVATIONS[activation]
-        )
+        self.activation = activation if callable(activation) else _ACTIVATIONS[activation]
         self.norm_first = norm_first
 
     def forward(

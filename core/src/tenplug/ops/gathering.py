@@ -59,7 +59,7 @@ GATHER = Op(
         None,
     ),
 )
-SCATTER = Op(
+SCATTER: Op = Op(
     "scatter",
     _scatter_rule,
     (
@@ -178,7 +178,7 @@ EMBEDDING = Op(
     (lambda grad, index, shapes: _EMBEDDING_BACKWARD(grad, index, shapes[0][0]), None),
     lambda weight, index: taken("embedding", weight, index, 0, wrap=False),
 )
-_EMBEDDING_BACKWARD = Op(
+_EMBEDDING_BACKWARD: Op = Op(
     "embedding_backward",
     lambda grad, index, rows: Typing(
         [grad, Type(index.shape, int64)], [Type((rows, grad.shape[-1]), grad.dtype)]

@@ -51,7 +51,7 @@ def _item(op: str, x: Tensor, item: Any) -> Any:
 
 def _axes_used(item: Any) -> int:
     if isinstance(item, Tensor) and item.dtype is bool_:
-        return item.ndim
+        return len(item.shape)
     return 0 if item is None or item is ... else 1
 
 
@@ -114,14 +114,15 @@ def _merged(op: str, parsed: _Parsed) -> tuple[Tensor, tuple[int, ...], Tensor]:
     if len(arrays) == 1 and place in arrays:
         return view, view.shape, arrays[place]
     try:
-        ops.views.common_shape(op, *[array.shape for array in arrays.values()])
+        shape = ops.views.common_shape(op, *[array.shape for array in arrays.values()])
     except ShapeError as error:
         raise IndexError(str(error)) from None
     sizes = [view.shape[axis] for axis in arrays]
     flat = None
     for size, array in zip(sizes, arrays.values(), strict=True):
         # Looking an index up among the valid ones checks it and wraps it, all on the device.
-        checked = ops.gathering.taken(op, ops.creation.iota(size, view.device), array, 0)
+        used = array.expand(shape) if 0 in shape else array
+        checked = ops.gathering.taken(op, ops.creation.iota(size, view.device), used, 0)
         flat = checked if flat is None else flat * size + checked
     assert flat is not None
     view = ops.views.moveaxis(view, list(arrays), range(place, place + len(arrays)))

@@ -27,7 +27,7 @@ def _matmul_rule(a: Type, b: Type) -> Typing:
     return Typing(inputs, [Type((*batch, a.shape[-2], b.shape[-1]), dtype)])
 
 
-_MATMUL = Op(
+_MATMUL: Op = Op(
     "matmul",
     _matmul_rule,
     (lambda grad, b: _MATMUL(grad, b.mT), lambda grad, a: _MATMUL(a.mT, grad)),

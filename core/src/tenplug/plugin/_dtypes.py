@@ -28,9 +28,8 @@ class DType:
         import numpy as np
 
         if self.name == "bfloat16":
-            import ml_dtypes  # Half a second to import, so only those who use bfloat16 pay.
-
-            return np.dtype(ml_dtypes.bfloat16)
+            # This teaches NumPy the name. It takes half a second, so only its users pay.
+            import ml_dtypes  # noqa: F401
         return np.dtype(self.name)
 
     def __repr__(self) -> str:

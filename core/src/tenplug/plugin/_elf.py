@@ -1,4 +1,3 @@
-# ruff: noqa: PTH120, PTH123
 """Reads enough of a shared library to refuse it before `dlopen` does, and to say why."""
 
 from __future__ import annotations

@@ -1,4 +1,3 @@
-# ruff: noqa: PTH100, PTH110, PTH118, PTH119
 """Loads native code for plugins, so that every failure has a cause and a fix.
 
 Call these from `tenplug_hal`. Libraries are matched by soname, so one that `load_library` has

@@ -52,7 +52,8 @@ def _argsort(x: Array, axis: int, descending: bool) -> Array:
     if not descending:
         return np.argsort(x, axis, kind="stable")
     # Sorting the mirror image and mirroring back keeps equal elements in their first order.
-    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    mirrored = np.argsort(np.flip(x, axis), axis, kind="stable")
+    return np.asarray(x.shape[axis] - 1 - np.flip(mirrored, axis))
 
 
 def _positions(x: Array, index: Array, axis: int, wrap: bool, origin: str) -> tuple[Array, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ def philox(
 ) -> NDArray[np.uint32]:
     """Return the words that the `random_bits` op defines."""
     size = math.prod(shape)
-    block = np.arange((size + 3) // 4, dtype=np.uint64)
+    block: NDArray[Any] = np.arange((size + 3) // 4, dtype=np.uint64)
     k0, k1 = int(seed) & _WORD, int(seed) >> 32 & _WORD
     c0, c1 = block & _WORD, block >> 32
     c2, c3 = (np.full_like(block, int(counter) >> shift & _WORD) for shift in (0, 32))

@@ -123,7 +123,7 @@ class Workspace:
         self._slots[alias] = slot
 
     def merge_from(self, other: Workspace) -> Self:
-        """Share the tensors of `other`, present and future. This workspace's own names come first."""
+        """Share the tensors of `other`, present and future. Own names come first."""
         if not isinstance(other, Workspace):
             raise TypeError(f"merge_from: expected a Workspace, not {type(other).__name__}.")
         self._merged.append(other)

@@ -67,7 +67,7 @@ class Gradient:
     ) -> Node:
         """Return the node of one call."""
         values = (*args, *outputs)
-        saved = {}
+        saved: dict[str, Any] = {}
         for keep, edge in zip(self.keeps, edges, strict=False):
             if self.joint or edge is not None:
                 for name, position in keep:

@@ -123,7 +123,7 @@ class Op:
         parts = [x._spec if isinstance(x, Tensor) else x.__class__ for x in args[:count]]
         parts += args[count + self._scalars :]
         for target in targets:
-            parts.append(None if target is None else target._spec)  # type: ignore[arg-type]
+            parts.append(None if target is None else target._spec)
         key = tuple(parts)
         plan = self.plans.get(key)
         if plan is not None:

@@ -198,9 +198,10 @@ def _type_of(op: Op, position: int, operand: object) -> Type | None:
 
 def _common_device(values: Sequence[object]) -> Device:
     devices = [x.device if isinstance(x, Tensor) else x for x in values]
-    first, *others = [x for x in devices if isinstance(x, Device)] or [None]
-    if first is None:
+    found = [x for x in devices if isinstance(x, Device)]
+    if not found:
         raise DTypeError("at least one argument must be a Tensor; tp.asarray makes one.")
+    first, *others = found
     for other in others:
         if other is not first:
             raise DeviceError(

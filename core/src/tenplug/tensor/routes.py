@@ -65,7 +65,7 @@ def constant(value: int, outputs: Specs) -> Route:
     """Fill the outputs with the op's value on nothing, so that no kernel sees an empty tensor."""
 
     def route(args: Sequence[Any], targets: Targets, stream: NativeStream) -> Outputs:
-        results = [spec and empty(spec, stream) for spec in outputs]
+        results = [None if spec is None else empty(spec, stream) for spec in outputs]
         for result in results:
             if result is not None and result.size:
                 ops.copies.overwrite(result, value)
@@ -86,7 +86,10 @@ def cast_first(op: Op, dtypes: Sequence[DType | None], outputs: Specs) -> Route:
         results = op.run((*map(cast, args, dtypes), *args[len(dtypes) :]))
         if targets:
             return _deliver(results, targets)
-        return [cast(out, spec and spec.dtype) for out, spec in zip(results, outputs, strict=True)]
+        return [
+            cast(out, spec.dtype if spec else None)
+            for out, spec in zip(results, outputs, strict=True)
+        ]
 
     return route
 

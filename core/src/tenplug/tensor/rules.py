@@ -128,7 +128,7 @@ def integer(op: str, name: str, value: SupportsIndex) -> int:
 
 def integers(op: str, name: str, values: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     """Return an argument that is one integer or several as a tuple."""
-    if isinstance(values, Iterable) and getattr(values, "ndim", 1):
+    if isinstance(values, Iterable) and getattr(values, "ndim", None) != 0:
         return tuple([each if type(each) is int else integer(op, name, each) for each in values])
     return (integer(op, name, values),)  # type: ignore[arg-type]
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, Self, Unpack
+from typing import Any, Self, Unpack
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -30,7 +30,7 @@ class Tensor(TensorBase):
     __hash__ = object.__hash__
     __array_priority__ = 1000  # So that NumPy leaves `np.float32(2) * x` to `__rmul__`.
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("Tensor: use tp.asarray(data), or a function such as tp.zeros(shape).")
 
     # To and from Python

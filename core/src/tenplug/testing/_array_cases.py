@@ -304,7 +304,7 @@ _REDUCTIONS = [
     Case("sort", tp.sort, np.sort, [[(4, 33)]], NUMBERS, special=True),
 ]
 
-_PRODUCTS = [
+_PRODUCTS: list[list[Shape]] = [
     [(7,), (7,)],
     [(1, 130), (130, 67)],
     [(67, 130), (130,)],

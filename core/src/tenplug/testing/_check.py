@@ -21,7 +21,7 @@ _TOLERANCE = {
     tp.bfloat16: (1.6e-2, 4),
 }
 
-_STEP = 1e-6
+_STEPS = (1e-6, 1e-8)  # The second is for when the first straddles a kink, such as a near tie.
 _DIFFERENCE_TOLERANCE = 1e-6
 _LARGE = 20_000
 """Above this many elements an input is there for its size, and gets fewer dtypes and layouts."""
@@ -143,14 +143,22 @@ def _check_gradients(
         if grad.dtype is not tp.float64:
             continue
         direction = np.asarray(rng.normal(size=wanted.shape))
-        ends = [
-            case.expected(
-                *[x + step * direction if i == position else x.copy() for i, x in enumerate(arrays)]
+        terms = wanted * direction
+        allowed = _DIFFERENCE_TOLERANCE * max(float(np.linalg.norm(terms)), 1)
+        for step in _STEPS:
+            ahead, behind = (
+                case.expected(
+                    *[
+                        x + move * direction if i == position else x.copy()
+                        for i, x in enumerate(arrays)
+                    ]
+                )
+                for move in (step, -step)
             )
-            for step in (_STEP, -_STEP)
-        ]
-        slope, terms = np.sum((ends[0] - ends[1]) * weights) / (2 * _STEP), wanted * direction
-        if not abs(terms.sum() - slope) <= _DIFFERENCE_TOLERANCE * max(np.linalg.norm(terms), 1):
+            slope = np.sum((ahead - behind) * weights) / (2 * step)
+            if abs(terms.sum() - slope) <= allowed:
+                break
+        else:
             raise AssertionError(
                 f"The gradient by input {position} gives a slope of {terms.sum()} in a random"
                 f" direction, where finite differences give {slope}."

@@ -19,7 +19,7 @@ _ROWS: list[Shape] = [(1, 1), (5, 10), (2, 3, 67), (0, 4), (33, 700), (70_000, 3
 
 
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _gelu_tanh(x: Array) -> Array:
@@ -60,7 +60,7 @@ def _windows(
     """Return (N, C, rows, columns, *kernel)."""
     padded = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding, strict=True)], constant_values=fill)
     reach = [gap * (size - 1) + 1 for gap, size in zip(dilation, kernel, strict=True)]
-    every = np.lib.stride_tricks.sliding_window_view(padded, reach, (2, 3))  # type: ignore[call-overload]
+    every = np.lib.stride_tricks.sliding_window_view(padded, reach, (2, 3))
     return np.asarray(every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]])
 
 
@@ -87,7 +87,7 @@ def _conv(
 
 def _pools(kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> list[Case]:
     inputs, label = (
-        [[(2, 3, 9, 8)], [(1, 35, 6, 7)]],
+        [[Arg((2, 3, 9, 8))], [Arg((1, 35, 6, 7))]],
         f"{kernel}, stride {stride}, padding {padding}",
     )
     return [
@@ -118,7 +118,7 @@ def _optimizer(
         return param
 
     # Adam divides by the size of the gradient, so that is kept away from zero.
-    inputs = [[shape, *[Arg(shape, 1)] * 3] for shape in [(), (7,), (3, 67), (263, 257)]]
+    inputs = [[Arg(shape), *[Arg(shape, 1)] * 3] for shape in [(), (7,), (3, 67), (263, 257)]]
     return Case(name, three_steps, expected, inputs, gradient=False)
 
 
@@ -196,7 +196,7 @@ CASES = [
     ),
     Case(
         "batch_norm",
-        lambda x, *affine: F.batch_norm(x, None, None, *affine, training=True),
+        lambda x, weight=None, bias=None: F.batch_norm(x, None, None, weight, bias, training=True),
         _batch_norm,
         [
             [s, s[1:2], s[1:2]][:count]
