@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import tenplug as tp
+
+SHAPE = (3, 4, 2, 3)
+seeded = settings(max_examples=400, derandomize=True, deadline=None, database=None)
+
+bounds = st.none() | st.integers(-5, 5)
+items = st.one_of(
+    st.integers(-4, 3),
+    st.builds(slice, bounds, bounds, st.sampled_from([None, 1, 2, -1, -2, 10**20])),
+    st.sampled_from([None, ..., True, False]),
+    hnp.arrays(np.int32, st.sampled_from([(1,), (2,), (2, 1)]), elements=st.integers(-3, 2)),
+    hnp.arrays(bool, st.sampled_from([(3,), (4,), (3, 4), (2, 3)])),
+)
+keys = st.lists(items, max_size=4).map(tuple)
+
+
+def pair():
+    array = np.arange(np.prod(SHAPE), dtype=np.float32).reshape(SHAPE)
+    return tp.asarray(array.transpose(1, 0, 2, 3)).transpose(0, 1), array
+
+
+def refused_by_numpy(array, key):
+    try:
+        array[key]
+    except (IndexError, DeprecationWarning):
+        return True
+    return False
+
+
+@seeded
+@given(keys)
+def test_reads_and_writes_are_numpys(key):
+    x, array = pair()
+    if refused_by_numpy(array, key):
+        # NumPy looks at the indices even when the result is empty; a device never runs then.
+        try:
+            assert x[key].numpy().size == 0
+        except IndexError as error:
+            assert str(error).startswith("index:")
+        tp.hal.synchronize()
+        return
+    np.testing.assert_array_equal(x[key].numpy(), array[key], strict=True)
+    values = -np.arange(array[key].size, dtype=np.float32).reshape(array[key].shape)
+    for value in (7, values):
+        x[key] = array[key] = value
+        np.testing.assert_array_equal(x.numpy(), array)
+
+
+@seeded
+@given(hnp.basic_indices(SHAPE), st.permutations(range(4)), st.data())
+def test_reshape_is_a_view_exactly_when_numpys_is(key, order, data):
+    array = np.arange(np.prod(SHAPE)).reshape(SHAPE)
+    key = key if isinstance(key, tuple) else (key,)
+    x, array = tp.asarray(array).permute(order)[None], array.transpose(order)[None]
+    key = (0, *(k if isinstance(k, slice) or k is ... else slice(None) for k in key))
+    x, array = x[key], array[key]
+    first = data.draw(st.sampled_from([n for n in range(1, 73) if array.size % n == 0]))
+    shape = (first, 1, array.size // first)
+    np.testing.assert_array_equal(x.reshape(shape).numpy(), array.reshape(shape))
+    if array.size and not np.shares_memory(array, array.reshape(shape)):
+        with pytest.raises(tp.ShapeError, match="cannot be viewed"):
+            x.view(shape)
+    else:
+        assert x.view(shape).shape == shape
+
+
+def test_a_mask_writes_a_number_without_counting():
+    x = tp.asarray([1, -2, 3])
+    x[x < 0] = 9.5
+    assert x.tolist() == [1, 9, 3]
+
+
+@pytest.mark.parametrize(
+    ("use", "name"),
+    [
+        (lambda t, i: t[i], "index"),
+        (lambda t, i: t[i, i], "index"),
+        (lambda t, i: tp.take(t, i, axis=0), "take"),
+        (lambda t, i: t.__setitem__(i, 5.0), "index assignment"),
+        (lambda t, i: tp.nn.functional.embedding(i, t), "embedding"),
+        (lambda t, i: tp.nn.functional.cross_entropy(t[:2], i), "cross_entropy"),
+    ],
+)
+@pytest.mark.parametrize("bad", [10, -11, 2**40])
+def test_a_bad_index_is_named_by_the_next_synchronisation_and_harms_nothing(use, name, bad):
+    table = tp.ones((10, 10))
+    with pytest.raises(IndexError, match=f"^{name}: index {bad} is out of range"):
+        use(table, tp.asarray([0, bad]))
+        tp.hal.synchronize()
+    assert table.sum().item() == 100
+
+
+def test_an_embedding_does_not_wrap_negative_indices():
+    with pytest.raises(IndexError, match="embedding: index -1"):
+        tp.nn.functional.embedding(tp.asarray([-1]), tp.ones((3, 2))).numpy()

@@ -1,0 +1,84 @@
+import copy
+
+import numpy as np
+import pytest
+
+import tenplug as tp
+from tenplug import nn, optim
+
+
+def stepped(optimizer, param):
+    param.grad = tp.ones_like(param)
+    optimizer.step()
+    return param.tolist()
+
+
+def test_adam_steps_a_transposed_parameter():
+    param = nn.Parameter(tp.ones((5, 7)).T)
+    np.testing.assert_allclose(
+        stepped(optim.Adam([param], lr=0.1), param), np.full((7, 5), 0.9), rtol=1e-6
+    )
+
+
+def test_every_way_of_setting_the_rate_reaches_its_tensor():
+    param = nn.Parameter(tp.zeros(()))
+    optimizer = optim.SGD([param], lr=1)
+    (group,) = optimizer.param_groups
+    stepped(optimizer, param)
+    rate = group.rate_for(param)
+    for change in (
+        lambda: group.__setitem__("lr", 0.5),
+        lambda: group.update(lr=0.25),
+        lambda: group.__ior__({"lr": 0.125}),
+    ):
+        change()
+        stepped(optimizer, param)
+    assert (param.item(), rate.item()) == (-1.875, 0.125)
+
+
+def test_state_exists_before_the_first_step_but_not_for_frozen_parameters():
+    param, frozen = nn.Parameter(tp.ones(2)), nn.Parameter(tp.ones(2), requires_grad=False)
+    state = optim.Adam([param, frozen]).state_dict()["state"]
+    assert {key: sorted(value) for key, value in state.items()} == {
+        0: ["exp_avg", "exp_avg_sq", "step"]
+    }
+
+
+def test_a_weight_listed_twice_is_updated_once():
+    param = nn.Parameter(tp.zeros(()))
+    assert stepped(optim.SGD([param, param], lr=1), param) == -1
+
+
+def test_state_follows_a_model_that_moves():
+    model = nn.Linear(1, 1, bias=False)
+    nn.init.zeros_(model.weight)
+    optimizer = optim.SGD(model.parameters(), lr=1, momentum=0.5)
+    stepped(optimizer, model.weight)
+    model.to("deferred:1", tp.float64)
+    assert stepped(optimizer, model.weight) == [[-2.5]]
+
+
+def test_a_step_changes_what_an_old_graph_saved():
+    param = nn.Parameter(tp.ones(2))
+    loss = (param * param).sum()
+    stepped(optim.SGD([param]), param)
+    with pytest.raises(tp.AutogradError, match="changed in place"):
+        loss.backward()
+
+
+def test_a_copy_continues_alike_and_apart():
+    param = nn.Parameter(tp.ones(2))
+    optimizer = optim.AdamW([param], lr=0.1)
+    stepped(optimizer, param)
+    twin, twins_param = copy.deepcopy((optimizer, param))
+    assert stepped(optimizer, param) == stepped(twin, twins_param)
+
+
+def test_state_that_does_not_fit_changes_nothing():
+    other = optim.Adam([nn.Parameter(tp.ones(3))], lr=0.5)
+    optimizer = optim.Adam([nn.Parameter(tp.ones(2))], lr=0.1)
+    with pytest.raises(
+        tp.StateDictError, match=r"exp_avg of parameter 0 has shape \(3,\), not \(2,\)"
+    ):
+        optimizer.load_state_dict(other.state_dict())
+    assert optimizer.param_groups[0]["lr"] == 0.1

@@ -1,0 +1,261 @@
+import asyncio
+import gc
+import random
+import threading
+import weakref
+
+import numpy as np
+import pytest
+import torch
+
+import tenplug as tp
+import tenplug.nn.functional as F
+
+
+def leaf(values):
+    return tp.asarray(values, dtype=tp.float64, requires_grad=True)
+
+
+def test_gradients_add_up_over_repeated_indices_paths_and_passes():
+    x = leaf([1, 2, 3])
+    x[[0, 0, 2]].sum().backward()
+    assert x.grad.tolist() == [2, 0, 1]
+    (x * x + x).sum().backward()
+    assert x.grad.tolist() == [5, 5, 8]
+
+
+def test_each_grad_owns_its_memory_and_has_its_leafs_layout():
+    a, b, c = leaf(np.ones((2, 3))), leaf(np.ones((2, 3))), leaf(np.ones((3, 2)))
+    seed = tp.ones((2, 3), dtype=tp.float64)
+    (a + b + c.T).backward(seed)
+    a.grad.zero_()
+    assert b.grad.sum().item() == c.grad.sum().item() == seed.sum().item() == 6
+    assert c.grad.is_contiguous()
+    a.grad = None
+    a.sum().backward()
+    a.grad[0, 0] = 5
+    assert a.grad.sum().item() == 10
+
+
+def test_a_gradient_has_the_dtype_and_device_of_its_leaf():
+    x = tp.asarray([1.0, 2], dtype=tp.float16, requires_grad=True)
+    (
+        x.to("deferred:1") * tp.asarray([3.0, 4], dtype=tp.float64, device="deferred:1")
+    ).sum().backward()
+    assert (x.grad.dtype, x.grad.device, x.grad.tolist()) == (tp.float16, x.device, [3, 4])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.detach().add_(1),
+        lambda x: x.detach()[1:].zero_(),
+        lambda x: x.data.T.fill_(2),
+        tp.no_grad()(lambda x: x.__setitem__([0], 1)),
+    ],
+)
+def test_changing_a_saved_value_is_an_error(change):
+    x = leaf([[1, 2], [3, 4]])
+    y = (x * x).sum()
+    change(x)
+    with pytest.raises(tp.AutogradError, match=r"multiply: .* changed in place"):
+        y.backward()
+    assert x.grad is None
+
+
+def test_only_what_a_gradient_needs_is_saved():
+    x, constant = leaf([1, 2]) * 1, tp.asarray([3.0, 4], dtype=tp.float64)
+    y = (x * constant).sum()
+    x.detach().zero_()
+    y.backward()
+    with pytest.raises(tp.AutogradError, match="retain_graph"):
+        y.backward()
+
+
+def test_a_retained_graph_runs_again():
+    x = leaf(3)
+    y = x * x
+    y.backward(retain_graph=True)
+    y.backward()
+    assert x.grad.item() == 12
+
+
+def test_writes_that_autograd_cannot_follow_are_refused():
+    x = leaf([1, 2])
+    for target in (x, x[:1]):
+        with pytest.raises(tp.AutogradError, match="leaf"):
+            target += 1
+    y = x * 2
+    with tp.no_grad():
+        view = y[:1]
+    with pytest.raises(tp.AutogradError, match="under no_grad"):
+        view += x[0]
+    assert (x.tolist(), y.tolist()) == ([1, 2], [2, 4])
+
+
+def test_a_view_sees_a_later_write_to_its_base():
+    base, x = tp.zeros(3, dtype=tp.float64), leaf([1, 2, 3])
+    view = base[1:]
+    assert not view.requires_grad
+    base += x * x
+    view.sum().backward()
+    assert x.grad.tolist() == [0, 4, 6]
+
+
+VIEWS = [
+    lambda t: t,
+    lambda t: t.T,
+    lambda t: t[len(t) // 2 :],
+    lambda t: t[:, ::2],
+    lambda t: t[None][0],
+    lambda t: t[-1:].expand(2, -1)[:1],
+]
+WRITES = [
+    lambda t, v: t.add_(v),
+    lambda t, v: t.mul_(v),
+    lambda t, v: t.copy_(v),
+    lambda t, v: t.zero_(),
+    lambda t, v: t.__setitem__([0], v),
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_writes_through_views_differentiate_as_in_pytorch(seed):
+    def program(xp):
+        choose, rng = random.Random(seed).choice, np.random.default_rng(seed)
+        x, v = (xp.asarray(rng.normal(size=shape), requires_grad=True) for shape in ((6, 7), 4))
+        base = x * 2
+        views = [choose(VIEWS)(choose(VIEWS)(base)) for _ in range(4)]
+        for position, view in enumerate(views):
+            choose(WRITES)(view, v[position])
+        loss = sum((view * view).sum() * weight for weight, view in enumerate([base, *views], 1))
+        (loss + v.sum()).backward()
+        return np.concatenate([x.grad.numpy().ravel(), v.grad.numpy(), [loss.item()]])
+
+    np.testing.assert_allclose(program(tp), program(torch), rtol=1e-12)
+
+
+def test_in_place_ops_that_read_their_own_target():
+    x = leaf([1, 2, 3])
+    y = x * 1
+    y *= y
+    y[1:] += y[:-1]
+    F.relu(y, inplace=True)
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([1, 5, 13], [4, 8, 6])
+
+
+def test_very_long_chains_run_backward_and_are_dropped():
+    x = tp.asarray(1.0, device="reference", requires_grad=True)
+    y = z = view = x
+    for _ in range(30_000):
+        y, z, view = y + 1, z * 1, view.reshape(())
+    (y + view).backward()
+    del y, z, view
+    assert x.grad.item() == 2
+
+
+def test_graphs_hold_no_cycles():
+    gc.collect()
+    gc.disable()
+    try:
+        x = leaf([1, 2, 3])
+        for _ in range(2):  # The first round fills caches.
+            gc.collect()
+            y = x.exp()
+            y = y + y[:1] * y
+            y[1:] *= y[:-1].softmax(0)
+            alive = weakref.ref(y)
+            del y
+        assert alive() is None
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
+
+
+def test_grad_nests_and_leaves_no_trace():
+    x, w = tp.asarray(2.0), leaf(5)
+    assert tp.grad(tp.grad(tp.grad(lambda x: x**4)))(x).item() == 48
+    assert not tp.grad(lambda x: x * x)(x).requires_grad
+    # Each level has its own variable, though both stand for the same tensor.
+    assert tp.grad(lambda a: a * tp.grad(lambda b: a + b)(a))(x).item() == 1
+    value, (da, db) = tp.value_and_grad(lambda a, b: a * a * w, (0, 1))(x, x)
+    assert (value.item(), da.item(), db.item(), w.grad) == (20, 20, 0, None)
+    da.backward()
+    assert w.grad.item() == 4
+
+
+SMOOTH = {
+    "layer_norm": lambda F, x: F.layer_norm(x, (4,), x[0, 0, 0], x[1, 1, 1]),
+    "batch_norm": lambda F, x: F.batch_norm(x, None, None, x[0, :, 0, 0], training=True),
+    "conv2d": lambda F, x: F.conv2d(x, x[:, :, :2, :2], stride=2, padding=1),
+    "pooling": lambda F, x: F.avg_pool2d(F.max_pool2d(x, 2, 1), 2),
+    "activations": lambda F, x: F.gelu(F.silu(x)) + F.relu(x) + F.gelu(x, approximate="tanh"),
+    "softmax": lambda F, x: F.softmax(x, 1) + F.log_softmax(x, -1),
+    "attention": lambda F, x: F.scaled_dot_product_attention(x, x * 2, x[..., :3], is_causal=True),
+    "lookups": lambda F, x: F.cross_entropy(
+        F.embedding((x > 0).long()[0, 0, 0], x[0, 0]), (x > 0).long()[1, 0, 0]
+    ),
+    "reductions": lambda F, x: x.prod(0).sum() + x.var() + x[:, [0, 0]].cumsum(1).mean(),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_second_derivatives_are_pytorchs(name):
+    values = np.random.default_rng(0).normal(size=(2, 3, 4, 4))
+    first = tp.grad(lambda x: SMOOTH[name](F, x).sin().sum())
+    ours = tp.grad(lambda x: first(x).sin().sum())(tp.asarray(values))
+    x = torch.asarray(values, requires_grad=True)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        loss = SMOOTH[name](torch.nn.functional, x).sin().sum()
+    torch.autograd.grad(loss, x, create_graph=True)[0].sin().sum().backward()
+    np.testing.assert_allclose(ours.numpy(), x.grad.numpy(), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x**0,
+        lambda x: x**3,
+        lambda x: 0.0 ** (x + 1),
+        abs,
+        lambda x: x.prod(),
+        lambda x: x[1:].prod(),
+        lambda x: x.clamp(0, 2),
+        lambda x: x.max(),
+        lambda x: x.relu(),
+        lambda x: x[:2].std(),
+    ],
+)
+def test_gradients_at_zeros_bounds_and_ties_are_pytorchs(function):
+    ours, theirs = (xp.asarray([0.0, 0, 2, 2], requires_grad=True) for xp in (tp, torch))
+    for x in (ours, theirs):
+        function(x).sum().backward()
+    assert ours.grad.tolist() == theirs.grad.tolist()
+
+
+def test_no_grad_nests_survives_errors_and_stays_in_its_thread():
+    x, seen, scope = leaf(1), [], tp.no_grad()
+    with scope:
+        with pytest.raises(ZeroDivisionError), tp.enable_grad(), scope:
+            raise ZeroDivisionError
+        thread = threading.Thread(target=lambda: seen.append((x * 2).requires_grad))
+        thread.start()
+        thread.join()
+        seen.append((x * 2).requires_grad)
+    assert [*seen, tp.is_grad_enabled()] == [True, False, True]
+
+
+def test_no_grad_decorates_generators_and_coroutines():
+    @tp.no_grad()
+    def generator():
+        yield tp.is_grad_enabled()
+        yield tp.is_grad_enabled()
+
+    @tp.no_grad()
+    async def coroutine():
+        await asyncio.sleep(0)
+        return tp.is_grad_enabled()
+
+    assert [(inside, tp.is_grad_enabled()) for inside in generator()] == [(False, True)] * 2
+    assert asyncio.run(coroutine()) is False
