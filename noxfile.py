@@ -1,0 +1,118 @@
+"""Checks and benchmarks, each in a clean environment. `nox -l` lists them."""
+
+from __future__ import annotations
+
+import functools
+import shutil
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+DIST = ROOT / "dist"
+CORE, CPU = ROOT / "core", ROOT / "plugins" / "backend-cpu"
+SIZE_LIMIT = 15_000_000
+"""Bytes that the core and the CPU backend may install, with all that they need but NumPy."""
+
+nox.options.default_venv_backend = "venv"
+
+_built: dict[Path, Path] = {}
+
+
+def wheel(session: nox.Session, project: Path) -> Path:
+    """Return a project's wheel in dist/, built from its sdist once per run of nox."""
+    if project not in _built:
+        staging = Path(session.create_tmp(), project.name)
+        shutil.rmtree(staging, ignore_errors=True)
+        session.install("build")
+        session.run("python", "-m", "build", "--outdir", staging, project, silent=True)
+        shutil.copytree(staging, DIST, dirs_exist_ok=True)
+        _built[project] = DIST / next(staging.glob("*.whl")).name
+    return _built[project]
+
+
+@functools.cache
+def group(name: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(nox.project.load_toml(ROOT / "pyproject.toml"), name)
+
+
+def python(session: nox.Session, source: str, **environment: str) -> str:
+    return str(
+        session.run("python", "-c", source, env=environment, silent=True, stderr=None)
+    ).strip()
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, mypy, import-linter and clang-format."""
+    session.install(*group("lint"), "--editable", str(CORE))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports", env={"PYTHONPATH": str(CPU / "src")})
+    sources = [path for top in (CORE / "src", CPU / "csrc") for path in top.rglob("*.[ch]pp")]
+    session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
+
+
+@nox.session
+@nox.parametrize("backend", ["cpu", "reference", "frozen", "deferred"])
+def tests(session: nox.Session, backend: str) -> None:
+    """Run the tests on one backend. Only `cpu` has the CPU plugin installed."""
+    projects = [CORE, CPU] if backend == "cpu" else [CORE]
+    session.install(*(str(wheel(session, project)) for project in projects))
+    session.install("--no-compile", *group("test"))
+    skipped = [] if backend == "cpu" else ["cpu"]
+    if backend in ("frozen", "deferred"):  # These tests choose their own backends.
+        skipped += ["cli", "loader", "plugin"]
+    environment = {"TENPLUG_BACKEND": backend}
+    session.run(
+        "pytest", *(f"--ignore=tests/{name}" for name in skipped), *session.posargs, env=environment
+    )
+    if backend == "cpu" and not session.posargs:
+        for isa in other_instruction_sets(session):
+            session.run(
+                "pytest",
+                "tests/testing",
+                "tests/ops",
+                "tests/cpu",
+                env={**environment, "TENPLUG_CPU_ISA": isa},
+            )
+
+
+def other_instruction_sets(session: nox.Session) -> list[str]:
+    """Return those that this processor can run, apart from the one that it gets by default."""
+    source = """if True:
+        from tenplug import hal
+        cpu = hal.get_device_properties(0, "cpu")
+        print(*(set(hal.get_arch_list("cpu")) & set(cpu.instruction_sets)) - {cpu.architecture})
+    """
+    return sorted(python(session, source).split())
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Install from the wheels as a user would, weigh the result, and run the demo."""
+    for project in (CORE, CPU):
+        wheel(session, project)
+    session.chdir(session.create_tmp())
+    session.install("numpy")
+    packages = Path(python(session, "import sysconfig; print(sysconfig.get_path('purelib'))"))
+
+    def size() -> int:
+        return sum(path.stat().st_size for path in packages.rglob("*") if path.is_file())
+
+    before = size()
+    session.install("--find-links", str(DIST), "tenplug[cpu]")
+    added = size() - before
+    session.log(f"tenplug[cpu] installs {added / 1e6:.1f} MB beyond NumPy")
+    if added >= SIZE_LIMIT:
+        session.error(f"That is over the limit of {SIZE_LIMIT / 1e6:.0f} MB.")
+    session.run("tenplug", "doctor", "--require", "cpu")
+    session.run("tenplug", "demo")
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Time tenplug beside its peers. Run nothing else meanwhile."""
+    session.install(str(wheel(session, CORE)), str(wheel(session, CPU)), *group("bench"))
+    session.run("python", "-m", "benchmarks", *session.posargs)
