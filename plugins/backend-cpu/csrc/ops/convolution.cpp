@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "ops/map.h"
-#include "runtime/memory.h"
 #include "runtime/pool.h"
 #include "simd/gemm.h"
 
@@ -40,11 +39,11 @@ class Bordered {
   const Images& images() const { return outer_; }
   size_t bytes() const { return copy_ ? outer_.size() * itemsize_ : 0; }
 
-  char* fill(char* source, const ScopedMemory& memory) const {
+  char* fill(char* source, char* memory) const {
     if (!copy_) return source;
-    if (outer_.size() != inner_.size()) clear_border(memory.bytes());
-    copy_->run(source, memory.bytes() + outer_.offset(0, before_[0], before_[1]) * itemsize_);
-    return memory.bytes();
+    if (outer_.size() != inner_.size()) clear_border(memory);
+    copy_->run(source, memory + outer_.offset(0, before_[0], before_[1]) * itemsize_);
+    return memory;
   }
 
  private:
@@ -140,13 +139,16 @@ Kernel conv2d(const Layout& x, const Layout& weight, const Layout& out, const Wi
       .c_rows = pixels(result, {result.height, result.width}, {1, 1}),
       .batch = each_group(dtype, groups, {inputs, outputs * filters.strides[0], outputs, outputs}),
   };
-  return {p.work(), [=](Operands args) {
-            char* const* at = args.addresses;
-            const ScopedMemory images(padded.bytes()), arranged(pointwise ? 0 : filters.bytes());
-            if (!pointwise) arrange.run(at[1], arranged.bytes());
-            multiply(p, dtype, padded.fill(at[0], images), pointwise ? at[1] : arranged.bytes(),
-                     at[2], at[3]);
-          }};
+  Scratch scratch(/*position=*/4);
+  const auto images = scratch.add(padded.bytes()),
+             arranged = scratch.add(pointwise ? 0 : filters.bytes());
+  const auto run = [=](Operands args) {
+    char* const* at = args.addresses;
+    if (!pointwise) arrange.run(at[1], arranged(args));
+    multiply(p, dtype, padded.fill(at[0], images(args)), pointwise ? at[1] : arranged(args), at[2],
+             at[3]);
+  };
+  return {p.work(), run, scratch.bytes()};
 }
 
 Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,
@@ -165,13 +167,16 @@ Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout&
       .c_rows = filter(filters),
       .batch = each_group(dtype, groups, {inputs, outputs, outputs}),
   };
-  return {p.work(), [=](Operands args) {
-            char* const* at = args.addresses;
-            const ScopedMemory images(padded.bytes()), grads(dense.bytes()), sums(filters.bytes());
-            multiply(p, dtype, padded.fill(at[1], images), dense.fill(at[0], grads), nullptr,
-                     sums.bytes());
-            arrange.run(sums.bytes(), at[2]);
-          }};
+  Scratch scratch(/*position=*/3);
+  const auto images = scratch.add(padded.bytes()), grads = scratch.add(dense.bytes()),
+             sums = scratch.add(filters.bytes());
+  const auto run = [=](Operands args) {
+    char* const* at = args.addresses;
+    multiply(p, dtype, padded.fill(at[1], images(args)), dense.fill(at[0], grads(args)), nullptr,
+             sums(args));
+    arrange.run(sums(args), at[2]);
+  };
+  return {p.work(), run, scratch.bytes()};
 }
 
 Kernel conv2d_backward_input(const Layout& grad, const Layout& weight, const Layout& out,
@@ -228,16 +233,18 @@ Kernel conv2d_backward_input(const Layout& grad, const Layout& weight, const Lay
       work += p.work();
     }
   }
-  return {work, [=, out_bytes = out.bytes()](Operands args) {
-            char* const* at = args.addresses;
-            const ScopedMemory grads(padded.bytes()), arranged(filters.bytes());
-            const char* source = padded.fill(at[0], grads);
-            arrange.run(at[1], arranged.bytes());
-            if (some_unreached) std::memset(at[2], 0, out_bytes);
-            for (const auto& [product, a, b, c] : pieces) {
-              multiply(product, dtype, source + a, arranged.bytes() + b, nullptr, at[2] + c);
-            }
-          }};
+  Scratch scratch(/*position=*/3);
+  const auto grads = scratch.add(padded.bytes()), arranged = scratch.add(filters.bytes());
+  const auto run = [=, out_bytes = out.bytes()](Operands args) {
+    char* const* at = args.addresses;
+    const char* source = padded.fill(at[0], grads(args));
+    arrange.run(at[1], arranged(args));
+    if (some_unreached) std::memset(at[2], 0, out_bytes);
+    for (const auto& [product, a, b, c] : pieces) {
+      multiply(product, dtype, source + a, arranged(args) + b, nullptr, at[2] + c);
+    }
+  };
+  return {work, run, scratch.bytes()};
 }
 
 }  // namespace tenplug::cpu

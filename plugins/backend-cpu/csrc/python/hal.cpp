@@ -199,6 +199,7 @@ void bind_hal(py::module_& module) {
   module.attr("Launch") = steal(Launch::define("tenplug_cpu.Launch"));
 
   py::class_<Kernel, std::shared_ptr<Kernel>>(module, "Kernel", py::module_local())
+      .def_readonly("scratch", &Kernel::scratch)
       .def("launch", [](std::shared_ptr<Kernel> kernel, std::string_view signature) {
         return steal(Launch::create(Submit{std::move(kernel)}, signature));
       });

@@ -16,13 +16,12 @@ constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kLargestCache = size_t{1} << 30;
 
+constexpr size_t kArenaBytes = kHugePage;
+
 #ifdef TENPLUG_ADDRESS_SANITIZER
-// AddressSanitizer guards only what comes from malloc.
-constexpr size_t kSmallestMapping = SIZE_MAX;
-constexpr size_t kArenaBytes = 0;
+constexpr size_t kSmallestMapping = SIZE_MAX;  // It guards only what comes from malloc.
 #else
 constexpr size_t kSmallestMapping = kHugePage;
-constexpr size_t kArenaBytes = kHugePage;
 #endif
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -94,18 +93,24 @@ ScopedMemory::ScopedMemory(size_t bytes) {
     data_ = block_->data();
     return;
   }
-  if (!mine.base) mine.base = static_cast<char*>(HostMemory::acquire(kArenaBytes));
-  if (!mine.base) throw OutOfMemory(kArenaBytes, allocator().stats());
+  if (!mine.base) {
+    mine.base = static_cast<char*>(HostMemory::acquire(kArenaBytes));
+    if (!mine.base) throw OutOfMemory(kArenaBytes, allocator().stats());
+    HostMemory::guard(mine.base, 0, kArenaBytes);
+  }
   data_ = mine.base + mine.used;
   mine.used += padded;
+  HostMemory::guard(data_, bytes, padded);
 }
 
 ScopedMemory::~ScopedMemory() {
   if (block_) {
     block_->release();
-  } else {
-    arena.used = data_ - arena.base;
+    return;
   }
+  Arena& mine = arena;
+  HostMemory::guard(data_, 0, mine.base + mine.used - data_);
+  mine.used = data_ - mine.base;
 }
 
 }  // namespace tenplug::cpu

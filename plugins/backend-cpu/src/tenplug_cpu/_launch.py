@@ -47,4 +47,5 @@ def launch(call: Call, kernel: _native.Kernel) -> Launch:
     inputs = ["-" if x is None else number_slot(x.dtype) if x.number else "r" for x in call.inputs]
     scalars = "d" * len(_SCHEMAS[call.op].scalars)
     outputs = ["-" if out is None else "w" for out in call.outputs]
-    return kernel.launch("".join([*inputs, scalars, *outputs]))
+    scratch = "w" if kernel.scratch else ""
+    return kernel.launch("".join([*inputs, scalars, *outputs, scratch]))

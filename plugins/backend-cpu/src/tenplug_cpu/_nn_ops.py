@@ -109,15 +109,17 @@ def _conv2d(call: Call) -> Prepared:
     kernel = getattr(_native, call.op)(image, weight, out, window, call.attrs["groups"])
     return Prepared(
         launch(call, kernel),
+        scratch=kernel.scratch,
         input_strides=(None, None, *_strides(call.inputs[2:])),
         output_strides=_strides(call.outputs, _CHANNELS_LAST),
     )
 
 
-def _conv2d_backward_weight(call: Call) -> Launch:
+def _conv2d_backward_weight(call: Call) -> Prepared:
     grad, x, out = call.specs
     window = _window(call, out.shape[2:])
-    return launch(call, _native.conv2d_backward_weight(grad, x, out, window, call.attrs["groups"]))
+    kernel = _native.conv2d_backward_weight(grad, x, out, window, call.attrs["groups"])
+    return Prepared(launch(call, kernel), scratch=kernel.scratch)
 
 
 def _pool2d(call: Call) -> Prepared:
