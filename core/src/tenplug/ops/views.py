@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -128,13 +129,10 @@ def _strides_for(spec: Spec, shape: Shape) -> Shape | None:
     return tuple(reversed(strides))
 
 
-def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
-    """Return the elements of `x` in another shape, in which one size may be -1.
-
-    The result is a view where the strides allow it; `copy` demands a copy, or forbids one.
-    """
-    spec = arguments.tensor("reshape", x)._spec
-    sizes = asked = integers("reshape", "a size", shape)
+@functools.lru_cache(maxsize=1024)
+def _reshaped(spec: Spec, asked: Shape) -> tuple[Shape, Shape | None]:
+    """Return the shape with any -1 filled in, and its strides if it can be a view."""
+    sizes = asked
     if asked.count(-1) == 1 and (known := -math.prod(asked)) > 0:
         sizes = tuple([spec.size // known if size == -1 else size for size in asked])
     if math.prod(sizes) != spec.size or (sizes and min(sizes) < 0):
@@ -142,8 +140,17 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
             f"reshape: cannot arrange the {spec.size} elements of {spec.shape} as {asked}."
         )
     arguments.check_limits("reshape", sizes)
-    strides = None if copy else _strides_for(spec, sizes)
-    if strides is None:
+    return sizes, _strides_for(spec, sizes)
+
+
+def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
+    """Return the elements of `x` in another shape, in which one size may be -1.
+
+    The result is a view where the strides allow it; `copy` demands a copy, or forbids one.
+    """
+    spec = arguments.tensor("reshape", x)._spec
+    sizes, strides = _reshaped(spec, integers("reshape", "a size", shape))
+    if strides is None or copy:
         if copy is False:
             raise ShapeError(
                 f"reshape: shape {spec.shape} with strides {spec.strides} cannot be viewed as"

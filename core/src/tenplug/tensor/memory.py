@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 
 from tenplug.hal._device import Device
@@ -12,6 +13,9 @@ from tenplug.plugin._spec import VECTOR_ALIGNMENT, Shape
 from tenplug.tensor.tensor import Tensor
 
 _new = object.__new__
+
+# Most views are short-lived, and their specs would be built anew each time if nothing held them.
+_recent_spec = functools.lru_cache(maxsize=1024)(Spec)
 
 
 class Storage:
@@ -108,7 +112,7 @@ def alias(x: Tensor, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
         handle = x.device._hal.view(storage.handle, offset)
     aligned = offset % VECTOR_ALIGNMENT == 0
     return tensor_over(
-        handle, Spec(shape, strides, spec.dtype, spec.device, aligned), storage, offset
+        handle, _recent_spec(shape, strides, spec.dtype, spec.device, aligned), storage, offset
     )
 
 

@@ -128,7 +128,11 @@ def integer(op: str, name: str, value: SupportsIndex) -> int:
 
 def integers(op: str, name: str, values: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     """Return an argument that is one integer or several as a tuple."""
-    if isinstance(values, Iterable) and getattr(values, "ndim", None) != 0:
+    if type(values) is int:
+        return (values,)
+    if type(values) is tuple or (
+        isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
+    ):
         return tuple([each if type(each) is int else integer(op, name, each) for each in values])
     return (integer(op, name, values),)  # type: ignore[arg-type]
 

@@ -44,8 +44,9 @@ def either_axis(function: str, axis: Any, dim: Any, default: Any = None) -> Any:
 
 def either(function: str, axis: Any, keepdims: bool, names: Mapping[str, Any]) -> tuple[Any, bool]:
     """Return the axis and `keepdims`, from whichever spelling was given."""
-    for name in names.keys() - {"dim", "keepdim"}:
-        raise _unexpected(function, name)
+    for name in names:
+        if name not in ("dim", "keepdim"):
+            raise _unexpected(function, name)
     return either_axis(function, axis, names.get("dim")), bool(keepdims or names.get("keepdim"))
 
 
