@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tenplug import ops
 from tenplug.data._collate import default_collate
 from tenplug.data._datasets import TensorDataset
 from tenplug.ops.random import Generator
 from tenplug.tensor.rules import integer
+
+if TYPE_CHECKING:
+    from multiprocessing.context import BaseContext
 
 
 class DataLoader:
@@ -21,6 +25,11 @@ class DataLoader:
         shuffle: Take the samples in a new random order each time, drawn from `generator` or else
             the default one.
         sampler: The numbers of the samples to take, instead of all.
+        num_workers: Fetch batches ahead in so many processes. There, tenplug's, NumPy's and
+            Python's default generators get a new seed for each batch, derived from `generator`.
+            If the current device does not survive `fork`, workers make their tensors on the CPU.
+        prefetch_factor: How many batches each worker may be ahead.
+        multiprocessing_context: How workers start; on Linux the default is "fork".
         collate_fn: Makes a batch of a list of samples.
         drop_last: Leave out a last batch that is smaller.
     """
@@ -32,6 +41,9 @@ class DataLoader:
         shuffle: bool = False,
         sampler: Iterable[int] | None = None,
         *,
+        num_workers: int = 0,
+        prefetch_factor: int = 2,
+        multiprocessing_context: BaseContext | str | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         drop_last: bool = False,
         generator: Generator | None = None,
@@ -40,13 +52,21 @@ class DataLoader:
             raise TypeError(
                 f"DataLoader: a {type(dataset).__name__} has no __len__ and __getitem__."
             )
-        if integer("DataLoader", "batch_size", batch_size) < 1:
-            raise ValueError(f"DataLoader: batch_size must be at least 1, not {batch_size}.")
+        counts = (
+            ("batch_size", batch_size, 1),
+            ("num_workers", num_workers, 0),
+            ("prefetch_factor", prefetch_factor, 1),
+        )
+        for name, count, least in counts:
+            if integer("DataLoader", name, count) < least:
+                raise ValueError(f"DataLoader: {name} must be at least {least}, not {count}.")
         if shuffle and sampler is not None:
             raise ValueError("DataLoader: a sampler sets the order, so it cannot go with shuffle.")
         self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
         self.shuffle, self.sampler, self.generator = shuffle, sampler, generator
         self.collate_fn = collate_fn or default_collate
+        self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
+        self.multiprocessing_context = multiprocessing_context
 
     def __len__(self) -> int:
         samples: Any = self.dataset if self.sampler is None else self.sampler
@@ -60,14 +80,26 @@ class DataLoader:
             return range(len(self.dataset))
         return list(ops.random.permutation(len(self.dataset), generator=self.generator).tolist())
 
-    def __iter__(self) -> Iterator[Any]:
-        order = iter(self._order())
-        # Rows of tensors can be fetched with one gather each, instead of a view per sample.
-        at_once = type(self.dataset) is TensorDataset and self.collate_fn is default_collate
+    def _batches(self, order: Iterator[int]) -> Iterator[list[int]]:
         while indices := list(itertools.islice(order, self.batch_size)):
-            if self.drop_last and len(indices) < self.batch_size:
-                return
-            if at_once:
-                yield list(self.dataset[indices])
-            else:
-                yield self.collate_fn([self.dataset[index] for index in indices])
+            if len(indices) == self.batch_size or not self.drop_last:
+                yield indices
+
+    def __iter__(self) -> Iterator[Any]:
+        fetch = partial(_fetch, self.dataset, self.collate_fn)
+        batches = self._batches(iter(self._order()))
+        if not self.num_workers:
+            return (fetch(indices) for indices in batches)
+        from tenplug.data._workers import prefetched
+
+        seed = ops.random.randint(0, 2**62, generator=self.generator).item()
+        ahead = self.num_workers * self.prefetch_factor
+        return prefetched(
+            fetch, batches, seed, self.num_workers, ahead, self.multiprocessing_context
+        )
+
+
+def _fetch(dataset: Any, collate: Callable[[list[Any]], Any], indices: list[int]) -> Any:
+    if type(dataset) is TensorDataset and collate is default_collate:
+        return list(dataset[indices])  # One gather per tensor, instead of a view per sample.
+    return collate([dataset[index] for index in indices])
