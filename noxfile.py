@@ -50,7 +50,11 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     session.run("mypy")
     session.run("lint-imports", env={"PYTHONPATH": str(CPU / "src")})
-    sources = [path for top in (CORE / "src", CPU / "csrc") for path in top.rglob("*.[ch]pp")]
+    sources = [
+        *(CORE / "src").rglob("*.h"),
+        *(CPU / "csrc").rglob("*.h"),
+        *(CPU / "csrc").rglob("*.cpp"),
+    ]
     session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
 
 
