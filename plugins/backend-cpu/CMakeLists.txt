@@ -71,6 +71,8 @@ foreach(isa IN LISTS TENPLUG_ISAS)
   add_extension(_native_${isa} ${simd_sources} csrc/python/entry.cpp $<TARGET_OBJECTS:portable>)
   target_compile_definitions(_native_${isa} PRIVATE TENPLUG_ENTRY=PyInit__native_${isa})
   target_compile_options(_native_${isa} PRIVATE ${flags_${isa}} -ffp-contract=fast
+    # Some elementwise loops, such as integer division, have no vector form.
+    $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>
     # A second, narrower loop for each tail would nearly double the build.
     $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
   target_link_libraries(_native_${isa} PRIVATE Threads::Threads)

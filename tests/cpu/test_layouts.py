@@ -10,7 +10,17 @@ from numpy.testing import assert_array_equal
 import tenplug as tp
 
 WIDTHS = ["int8", "int16", "float32", "float64"]
-SHAPES = [(1, 2049), (3, 3), (700, 3), (3, 700), (33, 65), (9, 255), (9, 256), (2, 3, 131, 130)]
+SHAPES = [
+    (1, 2049),
+    (3, 3),
+    (700, 3),
+    (3, 700),
+    (33, 65),
+    (5, 6),
+    (9, 511),
+    (9, 512),
+    (2, 3, 131, 130),
+]
 
 
 @pytest.mark.parametrize("dtype", WIDTHS)
@@ -59,7 +69,7 @@ def test_reductions_over_every_set_of_axes(shape, layout, dtype):
         assert_array_equal(tp.argsort(x, axis=axis).numpy(), array.argsort(axis, kind="stable"))
 
 
-@pytest.mark.parametrize("length", [63, 64, 129, 513, 1100])
+@pytest.mark.parametrize("length", [31, 32, 129, 513, 1100])
 def test_a_nan_is_found_at_every_position(length):
     array = normal(length, length)
     np.fill_diagonal(array, np.nan)

@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <numeric>
-#include <optional>
 
 #include "ops/map.h"
 #include "runtime/pool.h"
@@ -30,19 +29,19 @@ class Bordered {
         outer_(inner_.count, inner_.channels, before[0] + inner_.height + after[0],
                before[1] + inner_.width + after[1]),
         before_(before),
-        itemsize_(source.itemsize()) {
-    const Layout interior = {source.dtype, source.shape, outer_.layout(source.dtype).strides};
-    if (outer_.size() != inner_.size() || !same_places(source, interior))
-      copy_ = Map::copy(source, interior);
-  }
+        itemsize_(source.itemsize()),
+        needed_(outer_.size() != inner_.size() ||
+                !same_places(source, inner_.layout(source.dtype))),
+        copy_(
+            Map::copy(source, {source.dtype, source.shape, outer_.layout(source.dtype).strides})) {}
 
   const Images& images() const { return outer_; }
-  size_t bytes() const { return copy_ ? outer_.size() * itemsize_ : 0; }
+  size_t bytes() const { return needed_ ? outer_.size() * itemsize_ : 0; }
 
   char* fill(char* source, char* memory) const {
-    if (!copy_) return source;
+    if (!needed_) return source;
     if (outer_.size() != inner_.size()) clear_border(memory);
-    copy_->run(source, memory + outer_.offset(0, before_[0], before_[1]) * itemsize_);
+    copy_.run(source, memory + outer_.offset(0, before_[0], before_[1]) * itemsize_);
     return memory;
   }
 
@@ -68,7 +67,8 @@ class Bordered {
   Images inner_, outer_;
   Pair before_;
   int itemsize_;
-  std::optional<Map> copy_;
+  bool needed_;
+  Map copy_;
 };
 
 // The pixels of `images` at which a `grid` of windows starts, `stride` apart.

@@ -117,8 +117,9 @@ Write writer(Combine) {
 }
 
 Write find_writer(DType dtype, bool add) {
-  if (add && is_float(dtype))
+  if (add && is_float(dtype)) {
     return with_float(dtype, []<class T>(T) { return writer<T>(std::plus<T>()); });
+  }
   if (add && dtype == DType::kBool) return writer<uint8_t>(std::bit_or<uint8_t>());
   return with_bits(size_of(dtype), [&]<class T>(T) {
     return add ? writer<T>(std::plus<T>()) : writer<T>([](T, T value) { return value; });

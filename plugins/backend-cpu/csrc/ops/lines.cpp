@@ -17,7 +17,7 @@ namespace {
 // A contiguous line is searched a block at a time with vectors, and only the winning block by
 // element. Shorter lines are not worth the two passes (Zen 4).
 constexpr int64_t kSearchBlock = 512;
-constexpr int64_t kShortestBlockedLine = 64;
+constexpr int64_t kShortestBlockedLine = 32;
 
 // Lines that are closer to each other than their own elements are walked side by side, so that each
 // cache line is fetched once.

@@ -18,7 +18,7 @@ constexpr int64_t kTileElements = 2048;
 constexpr int64_t kTransposedRows = 32;
 
 // From this length on, calling the loop for each row beats joining rows in a buffer (Zen 4).
-constexpr int64_t kLongRow = 256;
+constexpr int64_t kLongRow = 512;
 
 // The loop along which some operand is contiguous though `columns` is not, or -1.
 int transposed_level(const Nest& nest, const Level& columns, const int* itemsizes, int operands) {

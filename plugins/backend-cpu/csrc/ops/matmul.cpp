@@ -17,22 +17,25 @@ Axis axis_of(const Layout& layout, int axis) {
 template <class T, bool Logical>
 void multiply_integers(const Product& p, Operands args) {
   const int64_t rows = p.rows(), depth = p.depth(), columns = p.columns();
-  parallel_for(p.batch.size() * rows, p.work() * 8, [&](int64_t begin, int64_t end) {
-    for (int64_t position = begin; position < end; ++position) {
-      const Offsets at = p.batch.offsets(position / rows);
-      const auto matrix = [&](int k) { return reinterpret_cast<T*>(args.addresses[k] + at[k]); };
-      const T* a = matrix(Product::kA) + position % rows * p.a_rows.stride();
-      T* c = matrix(Product::kC) + position % rows * columns;
-      std::fill_n(c, columns, 0);
-      for (int64_t k = 0, step = p.b_columns.stride(); k < depth; ++k) {
-        const Wrapping<T> factor = a[k * p.a_depth.stride()];
-        const T* b = matrix(Product::kB) + k * p.b_depth.stride();
-        for (int64_t j = 0; j < columns; ++j) {
-          c[j] = Logical ? c[j] | (factor & b[j * step]) : c[j] + factor * b[j * step];
-        }
-      }
-    }
-  });
+  parallel_for(p.batch.size() * rows, p.work() * kMultiplyAddsPerWork,
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t position = begin; position < end; ++position) {
+                   const Offsets at = p.batch.offsets(position / rows);
+                   const auto matrix = [&](int k) {
+                     return reinterpret_cast<T*>(args.addresses[k] + at[k]);
+                   };
+                   const T* a = matrix(Product::kA) + position % rows * p.a_rows.stride();
+                   T* c = matrix(Product::kC) + position % rows * columns;
+                   std::fill_n(c, columns, 0);
+                   for (int64_t k = 0, step = p.b_columns.stride(); k < depth; ++k) {
+                     const Wrapping<T> factor = a[k * p.a_depth.stride()];
+                     const T* b = matrix(Product::kB) + k * p.b_depth.stride();
+                     for (int64_t j = 0; j < columns; ++j) {
+                       c[j] = Logical ? c[j] | (factor & b[j * step]) : c[j] + factor * b[j * step];
+                     }
+                   }
+                 }
+               });
 }
 
 Kernel integer_matmul(const Product& p, DType dtype) {
@@ -40,7 +43,7 @@ Kernel integer_matmul(const Product& p, DType dtype) {
       dtype == DType::kBool
           ? multiply_integers<uint8_t, true>
           : with_bits(size_of(dtype), []<class T>(T) { return &multiply_integers<T, false>; });
-  return {p.work() * 8, [=](Operands args) { run(p, args); }};
+  return {p.work() * kMultiplyAddsPerWork, [=](Operands args) { run(p, args); }};
 }
 
 // Where every matrix of A meets the same B, they are the rows of one product.

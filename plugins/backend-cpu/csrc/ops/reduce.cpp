@@ -67,8 +67,9 @@ class Reduction {
     for (int64_t i = 0; i < blocks_; ++i) {
       const Results block = locate(i);
       char* totals = shared.bytes() + i * parts_ * pitch;
-      for (int64_t part = 1; part < parts_; ++part)
+      for (int64_t part = 1; part < parts_; ++part) {
         reducer_.merge(totals, totals + part * pitch, block.count);
+      }
       store(totals, block, out, staging.bytes());
     }
   }

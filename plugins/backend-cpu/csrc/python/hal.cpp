@@ -25,7 +25,8 @@ constexpr std::chrono::milliseconds kSignalInterval{20};
 // Waits for queued work without the GIL, and gives up if a signal handler raises.
 template <class Ready>
 void await(const Ready& ready) {
-  for (bool done = ready(); !done;) {
+  bool done = ready();
+  while (!done) {
     without_gil([&] { done = await_progress(ready, kSignalInterval); });
     if (PyErr_CheckSignals() < 0) throw PythonError();
   }
@@ -166,8 +167,9 @@ void wait_event(py::handle stream, std::shared_ptr<Event> event) {
 }
 
 double elapsed_time(const Event& start, const Event& end) {
-  if (!start.complete || !end.complete)
+  if (!start.complete || !end.complete) {
     throw std::runtime_error("elapsed_time: both events must have completed.");
+  }
   return std::chrono::duration<double, std::milli>(end.time - start.time).count();
 }
 

@@ -33,8 +33,9 @@ PyObject* brand(PyObject*, PyObject*) {
   unsigned words[13] = {};
 #if defined(__x86_64__)
   constexpr unsigned kBrandLeaf = 0x80000002;
-  for (unsigned i = 0, *w = words; i < 3; ++i, w += 4)
+  for (unsigned i = 0, *w = words; i < 3; ++i, w += 4) {
     __get_cpuid(kBrandLeaf + i, w, w + 1, w + 2, w + 3);
+  }
 #endif
   const std::string text = reinterpret_cast<const char*>(words);
   return PyUnicode_DecodeLatin1(text.data(), text.size(), nullptr);

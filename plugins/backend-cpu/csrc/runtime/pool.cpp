@@ -14,8 +14,8 @@
 namespace tenplug::cpu {
 namespace {
 
-// Long enough to span the interpreter's work between two ops of a training step, since waking a
-// sleeping thread costs 50 us or more in a virtual machine (Zen 4).
+// Long enough to span the interpreter's work between two ops of a training step, so that no op
+// waits for the system to wake a thread.
 constexpr std::chrono::microseconds kSpinTime{400};
 constexpr int kSpinsPerClockRead = 128;
 

@@ -7,8 +7,8 @@
 
 namespace tenplug::cpu {
 
-// The least work (see `Kernel::work`) that repays handing it to another thread: about 3 us, where
-// a round trip to a spinning worker takes 0.5 us (Zen 4).
+// The least work (see `Kernel::work`) to hand to another thread. It takes 1.5 us on Zen 4, and less
+// would be lost in passing cache lines between cores.
 inline constexpr int64_t kWorkPerThread = 1 << 14;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

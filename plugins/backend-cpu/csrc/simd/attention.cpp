@@ -3,13 +3,14 @@
 #include "runtime/memory.h"
 #include "runtime/pool.h"
 #include "simd/gemm.h"
+#include "simd/loops.h"
 #include "simd/row.h"
 
 namespace tenplug::cpu {
 namespace {
 
 // Keys are packed again for each block of queries, which this many make negligible while their
-// scores against a thousand keys still fit the L2 cache (Zen 4).
+// scores against a thousand keys still fit a 512 kB cache.
 constexpr int64_t kQueryBlock = 96;
 
 template <class T>
@@ -57,7 +58,9 @@ struct Attention : AttentionLayouts {
   int64_t queries() const { return query.shape[2]; }
   int64_t keys() const { return key.shape[2]; }
   int64_t work() const {
-    return heads() * queries() * keys() * ((key.shape[3] + value.shape[3]) / 8 + 4);
+    const int64_t per_score =
+        (key.shape[3] + value.shape[3]) / kMultiplyAddsPerWork + kPolynomialCost;
+    return heads() * queries() * keys() * per_score;
   }
 
   template <class T>

@@ -7,7 +7,7 @@ namespace tenplug::cpu {
 namespace {
 
 // With a side shorter than this, moving elements singly beats shuffling a whole square (Zen 4).
-constexpr int64_t kShortestVectorRun = 4;
+constexpr int64_t kShortestVectorRun = 6;
 
 template <class T>
 struct Rectangle {

@@ -126,8 +126,9 @@ void add_parts(const Product& p, const Matrices<T>& all, const T* partial, int64
       p.c_rows.tabulate(i % rows, 1, &row);
       for_vectors<T>(columns, [&](int64_t j, auto lanes) {
         Vector<T> sum = p.accumulate ? lanes.load(m.c + row + j) : Vector<T>();
-        for (int64_t part = 0; part < parts; ++part)
+        for (int64_t part = 0; part < parts; ++part) {
           sum += lanes.load(first + part * rows * columns + j);
+        }
         lanes.store(m.c + row + j, sum);
       });
     }

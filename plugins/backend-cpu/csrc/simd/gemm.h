@@ -6,6 +6,9 @@
 
 namespace tenplug::cpu {
 
+// Multiply-adds in registers for one unit of `Kernel::work`.
+inline constexpr int64_t kMultiplyAddsPerWork = 8;
+
 // C = A B + bias, where A(i, k) = a[a_rows[i] + a_depth[k]], B(k, j) = b[b_depth[k] + b_columns[j]]
 // and C(i, j) = c[c_rows[i] + j].
 struct Product {
@@ -22,10 +25,9 @@ struct Product {
   int64_t columns() const { return b_columns.size(); }
 
   int64_t work() const {
-    // A vector of multiply-adds costs about as much as adding one element from the L2 cache, and
-    // a thin product costs its trips to memory instead.
+    // A thin product costs its trips to memory rather than its arithmetic.
     const int64_t m = rows(), k = depth(), n = columns();
-    return batch.size() * (m * k * n / 8 + m * k + k * n + m * n);
+    return batch.size() * (m * k * n / kMultiplyAddsPerWork + m * k + k * n + m * n);
   }
 };
 

@@ -6,7 +6,7 @@
 namespace tenplug::cpu {
 
 // Up to this many rows, dot products beat transposing B (Zen 4).
-inline constexpr int64_t kMostDotRows = 4;
+inline constexpr int64_t kMostDotRows = 6;
 
 template <class T>
 bool suits_dot_products(const Product& p) {
@@ -45,8 +45,9 @@ void multiply_by_dots(const Product& p, const Matrices<T>& all, int threads) {
       const auto [begin, end] = columns[task % columns.pieces];
       for (int64_t j = begin; j < end; j += kDotColumns) {
         const T* b[kDotColumns];
-        for (int x = 0; x < kDotColumns; ++x)
+        for (int x = 0; x < kDotColumns; ++x) {
           b[x] = m.b + std::min(j + x, end - 1) * p.b_columns.stride();
+        }
         for (int64_t i = 0; i < rows; ++i) {
           double totals[kDotColumns] = {};
           dot_products(m.a + a_rows[i], b, depth, totals);

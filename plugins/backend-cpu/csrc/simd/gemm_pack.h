@@ -62,8 +62,9 @@ __attribute__((noinline)) void pack(const T* from, Table rows, Table columns, T*
         continue;
       }
       for (int y = 0; y < down.count; ++y) {
-        for (int x = 0; x < across.count; ++x)
+        for (int x = 0; x < across.count; ++x) {
           square[y * to_stride + x] = from[down[y] + across[x]];
+        }
       }
     }
   }

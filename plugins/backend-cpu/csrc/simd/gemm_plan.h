@@ -11,17 +11,20 @@
 
 namespace tenplug::cpu {
 
-// All measured on Zen 4.
-// The most terms that are summed in registers. Longer sums are blocked, so they do not stall.
+// The most terms that are summed in registers; longer sums are blocked, so they do not stall. From
+// 256 to 1024, speed differs by a few percent on Zen 4, and the largest lets most products pack
+// once.
 inline constexpr int64_t kDepthBlock = 1024;
 // Rows that are tabulated, packed and handed to a thread at a time: whole tiles and whole vectors.
 inline constexpr int64_t kRowBlock = 48;
 // Up to this many rows, B is read too few times to repay packing. It is then swept a few rows at
-// a time, which the prefetcher can follow.
+// a time, which the prefetcher can follow. With AVX2 on Zen 4, packing wins by 18 rows.
 inline constexpr int64_t kFewRows = 12;
 inline constexpr int64_t kFewRowsDepthBlock = 16;
+inline constexpr int64_t kNarrowestSweep = 4;  // In tiles.
 // A is packed when its terms are further apart than this, and would collide in the L1 cache.
-inline constexpr int64_t kWidestUnpackedStep = 256;
+// Unpacked, a transposed 1024 x 1024 loses a fifth with AVX2 on Zen 4.
+inline constexpr int64_t kWidestUnpackedStep = 256;  // Bytes.
 // A result smaller than this offers threads too few tiles, so a long depth is divided as well.
 inline constexpr int64_t kSmallResult = 1 << 16;
 inline constexpr int64_t kMostPartialSums = 1 << 20;
@@ -85,7 +88,8 @@ struct Plan {
   Plan(const Product& p, int threads)
       : parts(p.depth(), count_parts(p)), columns(p.columns(), 1), rows(p.rows(), 1) {
     const bool b_has_rows = p.b_depth.regular() && p.b_columns.contiguous();
-    const bool sweep = b_has_rows && p.rows() <= kFewRows && p.columns() > 4 * kTileColumns<T>;
+    const bool sweep =
+        b_has_rows && p.rows() <= kFewRows && p.columns() > kNarrowestSweep * kTileColumns<T>;
     b_in_place =
         b_has_rows && (p.rows() <= kFewRows || std::abs(p.b_depth.stride()) <= kTileColumns<T>);
     pack_a = std::abs(p.a_depth.stride()) * int64_t{sizeof(T)} > kWidestUnpackedStep &&
@@ -104,7 +108,7 @@ struct Plan {
 
     if (depth_block == parts.piece && threads > 1) {
       // A packed block lasts from one task to the next, so tasks can be small.
-      const int64_t row_work = depth_block * columns.piece / 8 + columns.piece;
+      const int64_t row_work = (depth_block / kMultiplyAddsPerWork + 1) * columns.piece;
       const int64_t task_rows = round_up(ceil_div(kWorkPerThread, row_work), kRowBlock);
       rows = Cut(p.rows(), ceil_div(p.rows(), task_rows), task_rows);
     } else {

@@ -46,8 +46,9 @@ struct Loops {
   static void add_rows(Total* __restrict totals, const T* x, int64_t stride, int64_t rows,
                        int64_t columns) {
     for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < columns; ++j)
+      for (int64_t j = 0; j < columns; ++j) {
         totals[j] = Op::combine(totals[j], static_cast<Total>(x[i * stride + j]));
+      }
     }
   }
 };
@@ -76,8 +77,9 @@ struct FloatLoops {
     for (int64_t i = 0; i < count;) {
       const int64_t end = std::min(i + kBlock, count);
       V partial = splat<T>(Op::kIdentity);
-      for (; i + kTree <= end; i += kTree)
+      for (; i + kTree <= end; i += kTree) {
         partial = Op::combine(partial, tree<kTreeTerms>(x + i, kLanes<T>, kAllLanes));
+      }
       for_vectors<T>(end - i, [&](int64_t j, auto lanes) {
         partial = Op::combine(partial, lanes.pad(lanes.load(x + i + j), Op::kIdentity));
       });
@@ -100,8 +102,9 @@ struct FloatLoops {
 
   static void add_rows(Total* totals, const T* x, int64_t stride, int64_t rows, int64_t columns) {
     int64_t i = 0;
-    for (; i + kTreeTerms <= rows; i += kTreeTerms)
+    for (; i + kTreeTerms <= rows; i += kTreeTerms) {
       add_strip<kTreeTerms>(totals, x + i * stride, stride, columns);
+    }
     for (; i < rows; ++i) add_strip<1>(totals, x + i * stride, stride, columns);
   }
 };
