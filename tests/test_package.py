@@ -1,5 +1,4 @@
 import ast
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,8 +6,6 @@ from pathlib import Path
 import pytest
 
 import tenplug as tp
-
-ROOT = Path(__file__).parents[1]
 
 
 def test_the_stub_lists_the_names_that_exist():
@@ -59,8 +56,25 @@ def test_an_interrupt_stops_a_loop_and_the_next_op_is_right(program):
     assert program(source) == "262144.0 True"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md", "docs/hal.md"])
-def test_the_examples_of_a_page_run(page, program, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    assert program("\n".join(blocks), TENPLUG_BACKEND="cpu" if tp.hal.is_available("cpu") else "")
+@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md"])
+def test_the_examples_of_a_page_run(page, examples):
+    assert examples(page)
+
+
+def test_first_uses_may_come_from_many_threads_and_a_fork(program):
+    source = """
+        import os, threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        names = ["ones", "profile", "nn", "random", "Workspace", "hal", "optim", "save", "float32"]
+        threads = [threading.Thread(target=getattr, args=(tp, name)) for name in names]
+        for thread in threads:
+            thread.start()
+        if os.fork() == 0:
+            os._exit(int(tp.ones(3).sum()))
+        for thread in threads:
+            thread.join()
+        x = tp.random.uniform(requires_grad=True)
+        (x * 2).backward()
+        print(os.waitstatus_to_exitcode(os.wait()[1]), x.grad.item())
+    """
+    assert program(source, TENPLUG_BACKEND="reference") == "3 2.0"

@@ -86,3 +86,25 @@ def test_misused_events_and_streams_are_explained():
     ):
         with pytest.raises(TypeError, match="expected"):
             wrong()
+
+
+def test_the_error_of_a_dropped_stream_is_not_lost():
+    with tp.device("deferred:1"):
+        stream = hal.Stream()
+        with stream:
+            tp.ones(3)[tp.asarray([5])]
+        hal.default_stream().wait_stream(stream)
+        hal.default_stream().synchronize()
+        del stream
+        hal.Stream()
+        with pytest.raises(IndexError, match="index 5"):
+            hal.synchronize()
+
+
+def test_a_scope_restores_only_its_own_devices_stream():
+    other = hal.Stream(device_target="bare")
+    with hal.Stream():
+        hal.set_cur_stream(other)
+    current = hal.current_stream(), hal.current_stream("bare")
+    hal.set_cur_stream(hal.default_stream("bare"))
+    assert current == (hal.default_stream(), other)

@@ -4,11 +4,13 @@ Importing this package loads nothing: each name is imported when it is first use
 `__init__.pyi` lists the same names for editors and type checkers.
 """
 
+import os as _os
+from _thread import RLock as _RLock
 from importlib import import_module as _import
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("data", "hal", "nn", "optim", "random", "runtime", "testing")
+_SUBMODULES = ("data", "hal", "nn", "optim", "random", "runtime")
 
 _NAMES_IN = {
     "checkpoint": "load save",
@@ -63,15 +65,21 @@ _HOME = {name: module for module, names in _NAMES_IN.items() for name in names.s
 
 __all__ = [*_SUBMODULES, *_HOME]
 
+# Two threads that enter a package through different modules can each see the other's half loaded,
+# and a child forked in the middle of an import would wait for ever. So first uses take turns.
+_turn = _RLock()
+if hasattr(_os, "register_at_fork"):
+    _os.register_at_fork(
+        before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
+    )
+
 
 def __getattr__(name: str) -> object:
-    if name in _SUBMODULES:
-        return _import(f"tenplug.{name}")
-    if name not in _HOME:
+    if name not in __all__:
         raise AttributeError(f"module 'tenplug' has no attribute {name!r}")
-    if _HOME[name].startswith(("ops", "tensor")):
-        _import("tenplug.ops")  # The two need each other, so all threads enter by the same door.
-    value = getattr(_import(f"tenplug.{_HOME[name]}"), "bool_" if name == "bool" else name)
+    with _turn:
+        module = _import(f"tenplug.{_HOME.get(name, name)}")
+    value = getattr(module, "bool_" if name == "bool" else name) if name in _HOME else module
     globals()[name] = value
     return value
 

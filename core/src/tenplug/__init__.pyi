@@ -1,4 +1,4 @@
-from tenplug import data, hal, nn, optim, random, runtime, testing
+from tenplug import data, hal, nn, optim, random, runtime
 from tenplug.checkpoint import load, save
 from tenplug.hal._device import Device, device
 from tenplug.hal._queries import get_num_threads, set_num_threads
@@ -261,7 +261,6 @@ __all__ = [
     "take",
     "take_along_axis",
     "tanh",
-    "testing",
     "tril",
     "triu",
     "trunc",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tenplug import loader
 from tenplug.hal import _context
+from tenplug.hal._lock import ForkSafeLock
 from tenplug.plugin import DeviceId, Hal, NativeStream
 from tenplug.plugin._errors import BackendError, DeviceError
 
@@ -34,7 +34,7 @@ class Device(DeviceId):
     def _open(self) -> NativeStream:
         """Return the default stream, initialising the device if this is its first use."""
         if self._state != "open":
-            with _lock:
+            with _lock.held:
                 if self._state == "forked":
                     self._refuse()
                 if self._state == "closed":
@@ -44,8 +44,8 @@ class Device(DeviceId):
 
     def _refuse(self) -> NoReturn:
         raise BackendError(
-            f"{self} was used before this process forked, and does not survive that. Start workers"
-            ' with multiprocessing\'s "spawn" method, or fork before the first use of the device.'
+            f"{self.type} was used before this process forked, and does not survive that. Start"
+            ' workers with multiprocessing\'s "spawn" method, or fork before its first use.'
         )
 
     @property
@@ -81,7 +81,7 @@ class Device(DeviceId):
 DeviceLike = Device | str | None
 
 _devices: dict[tuple[loader.Backend, int], Device] = {}
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 
 after_fork_loss: list[Callable[[], None]] = []
 """Called in a forked child that has lost a device, to drop what was prepared for it."""
@@ -134,11 +134,11 @@ def opened() -> list[Device]:
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-    lost = [found for found in opened() if not found._backend.hal.fork_safe]
-    for found in lost:
-        found._state = "forked"
+    # A driver is lost as a whole, with those of its devices that were never used.
+    lost = {found._backend for found in opened() if not found._backend.hal.fork_safe}
+    for backend in lost:
+        for index in range(len(backend.devices)):
+            device_of(backend, index)._state = "forked"
     if lost:
         for forget in after_fork_loss:
             forget()

@@ -63,7 +63,7 @@ class Stream:
         self.device = target_device(device_target)
         self.priority = priority
         self._native = _streams_of(self.device).create_stream(self.device.index, priority)
-        _created.setdefault(self.device, _Created()).add(self)
+        _created.setdefault(self.device, _Created(self.device)).add(self)
 
     def record_event(self, event: Event | None = None) -> Event:
         """Record `event`, or a new one, after the work now on this stream, and return it."""
@@ -95,7 +95,11 @@ class Stream:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        inside = _context.current().streams
         _context.leave("streams")
+        before = current_stream(self.device)
+        _context.assign("streams", inside)  # Other devices keep what `set_cur_stream` gave them.
+        set_cur_stream(before)
 
     def __repr__(self) -> str:
         kind = "default" if self is _defaults.get(self.device) else f"priority={self.priority}"
@@ -183,14 +187,29 @@ class Event:
 class _Created:
     """The streams made on one device. One that its user dropped stays until its work is done."""
 
-    def __init__(self) -> None:
-        self.streams: dict[weakref.ref[Stream], NativeStream] = {}
+    def __init__(self, device: Device) -> None:
+        self._streams = _streams_of(device)
+        self._natives: dict[weakref.ref[Stream], NativeStream] = {}
+        self._errors: list[Exception] = []
 
     def add(self, stream: Stream) -> None:
-        for owner, native in list(self.streams.items()):
-            if owner() is None and _streams_of(stream.device).query_stream(native):
-                self.streams.pop(owner, None)
-        self.streams[weakref.ref(stream)] = stream._native
+        for owner, native in list(self._natives.items()):
+            if owner() is None and self._streams.query_stream(native):
+                self._natives.pop(owner, None)
+                self._wait(native)
+        self._natives[weakref.ref(stream)] = stream._native
+
+    def _wait(self, native: NativeStream) -> None:
+        try:
+            self._streams.synchronize(native)
+        except Exception as error:
+            self._errors = self._errors or [error.with_traceback(None)]
+
+    def synchronize(self, default: NativeStream) -> None:
+        for native in (*self._natives.values(), default):
+            self._wait(native)
+        if self._errors:
+            raise self._errors.pop()
 
 
 _defaults: dict[Device, Stream] = {}
@@ -229,15 +248,4 @@ def set_cur_stream(stream: Stream) -> None:
 def synchronize(device_target: str | Device | None = None) -> None:
     """Wait for all streams of a device, then raise the first error that any of them met."""
     device = target_device(device_target)
-    created = list(_created[device].streams.values()) if device in _created else []
-    errors = []
-    for native in (*created, device._open()):
-        try:
-            _streams_of(device).synchronize(native)
-        except Exception as error:
-            errors.append(error)
-    if errors:
-        try:
-            raise errors[0]
-        finally:
-            errors.clear()  # The traceback holds this frame, so keeping them would form a cycle.
+    _created.setdefault(device, _Created(device)).synchronize(device._open())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 from tenplug import ops
 from tenplug.hal import _device
 from tenplug.hal._device import Device, DeviceLike
+from tenplug.hal._lock import ForkSafeLock
 from tenplug.hal._streams import Stream, current_stream
 from tenplug.ops import arguments
 from tenplug.plugin import DType
@@ -63,7 +63,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """Return the seed and the counter, as a tensor that `tp.save` can store."""
-        with _lock:
+        with _lock.held:
             self._catch_up()
             return self._state.clone()
 
@@ -80,7 +80,7 @@ class Generator:
         return self
 
     def _store(self, state: host.Array, unseeded_in: int | None) -> None:
-        with _lock:
+        with _lock.held:
             self._unseeded_in = None
             self._catch_up()
             host.write(self._state, state)
@@ -96,7 +96,7 @@ class Generator:
             self.manual_seed(None)
 
     def _draw(self, op: Op, shape: Shape) -> Tensor:
-        with _lock:
+        with _lock.held:
             self._catch_up()
             out = op(self._seed, self._counter, shape)
             self._counter += 1
@@ -116,24 +116,15 @@ def _checked_seed(seed: int) -> int:
     return value % 2**64
 
 
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _defaults: dict[Device, Generator] = {}
 _seed_of_defaults: int | None = None
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def default_generator(device: DeviceLike = None) -> Generator:
     """Return the generator that a device draws from unless it is given another."""
     where = _device.device(device)
-    with _lock:
+    with _lock.held:
         if where not in _defaults:
             _defaults[where] = Generator(_seed_of_defaults, device=where)
         return _defaults[where]
@@ -142,7 +133,7 @@ def default_generator(device: DeviceLike = None) -> Generator:
 def seed(seed: int | None, /) -> None:
     """Seed the default generator of every device, those not yet used included."""
     global _seed_of_defaults
-    with _lock:
+    with _lock.held:
         _seed_of_defaults = None if seed is None else _checked_seed(seed)
         for device in _defaults.keys() & _device.opened():
             _defaults[device].manual_seed(seed)

@@ -92,7 +92,7 @@ class Workspace:
         slot = self._find("feed_tensor", name) or _Slot()
         if slot.tensor is not None:
             dtype = slot.tensor.dtype
-        elif dtype is not None or not isinstance(value, Tensor | np.ndarray | np.generic):
+        elif dtype is not None or not _typed(value):
             dtype = arguments.dtype("feed_tensor", dtype, float32)
         device = _device.device("cpu" if enforce_cpu else None)
         slot.tensor = ops.creation.asarray(value, dtype=dtype, device=device, copy=True)
@@ -149,6 +149,11 @@ class Workspace:
             yield self
         finally:
             _context.leave("workspace")
+
+
+def _typed(value: object) -> bool:
+    """Return whether `value` is an array of some library, with a dtype of its own."""
+    return hasattr(value, "dtype") or not isinstance(value, list | tuple | range | int | float)
 
 
 _default = Workspace()
