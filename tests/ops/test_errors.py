@@ -34,7 +34,7 @@ MISTAKES = [
     ("x & x", tp.DTypeError, "bitwise_and: expected integers or bool, not float32"),
     ("i + i.to(tp.uint64)", tp.DTypeError, "add: no dtype holds both int64 and uint64"),
     ("i.to(tp.uint8) + 256", OverflowError, "add: 256 does not fit uint8"),
-    ("i ** -1", ValueError, "pow: cannot raise int64 to the power -1"),
+    ("i ** -1", ValueError, "pow: cannot raise integers to the power -1"),
     ("i.add_(0.5)", tp.DTypeError, "add: a float32 result cannot be written to a int64 tensor"),
     ("x[0].add_(x)", tp.ShapeError, "add: a result of shape (2, 3) cannot be written to (3,)"),
     ("x[:1].expand(2, 3).add_(1)", tp.ShapeError, "add: cannot write to a broadcast view"),

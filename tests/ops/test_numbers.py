@@ -88,3 +88,19 @@ def test_arange_is_numpys(bounds):
     expected = np.arange(*bounds)
     expected = expected.astype(np.float32) if expected.dtype.kind == "f" else expected
     np.testing.assert_array_equal(tp.arange(*bounds).numpy(), expected, strict=True)
+
+
+def test_half_precision_does_not_overflow_on_the_way_to_a_small_result():
+    def half(shape, value):
+        return tp.full(shape, value, dtype=tp.float16)
+
+    assert (half((), 35_008) / tp.asarray(70_016)).item() == 0.5
+    q = half((2, 64), 100)
+    assert (F.scaled_dot_product_attention(q, q, q, dropout_p=1e-9) == 100).all()
+    assert F.batch_norm(half((1, 1), 40_000), half(1, -40_000), half(1, 10_000)).item() == 800
+
+
+def test_running_statistics_do_not_cancel():
+    mean, variance = tp.full(1, 1e8), tp.full(1, 1e8)
+    F.batch_norm(tp.asarray([[1.0], [3]]), mean, variance, training=True, momentum=1.0)
+    assert (mean.item(), variance.item()) == (2, 2)

@@ -259,3 +259,73 @@ def test_no_grad_decorates_generators_and_coroutines():
 
     assert [(inside, tp.is_grad_enabled()) for inside in generator()] == [(False, True)] * 2
     assert asyncio.run(coroutine()) is False
+
+
+def test_threads_lose_no_gradient_of_a_shared_leaf():
+    w = tp.zeros(2**19, device="cpu", requires_grad=True)
+
+    def work():
+        for _ in range(10):
+            (w * 1.0).sum().backward()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert w.grad.min().item() == 40
+
+
+def test_a_leaf_frozen_after_the_forward_pass_gets_no_gradient():
+    x, y = leaf(2), leaf(3)
+    z = x * y
+    y.requires_grad = False
+    z.backward()
+    assert (x.grad.item(), y.grad) == (3, None)
+
+
+def test_a_grad_may_seed_the_next_pass():
+    x, y = leaf(1), leaf(1)
+    (x + y).backward()
+    (x + y).backward(y.grad)
+    assert (x.grad.item(), y.grad.item()) == (2, 2)
+
+
+def test_writes_that_would_silently_change_a_gradient_or_an_argument_are_refused():
+    w = leaf([1, 2])
+    view = tp.no_grad(lambda y: y[:1])(w * 2)
+    with pytest.raises(tp.AutogradError, match="under no_grad"):
+        view.mul_(5)
+    with pytest.raises(tp.AutogradError, match="leaf"):
+        tp.grad(lambda x: x.mul_(3).sum())(w)
+    assert w.tolist() == [1, 2]
+
+
+def test_a_view_lets_go_of_a_leaf_that_gets_other_elements():
+    w = leaf([1, 2])
+    view = w[:1]
+    w.data = tp.ones(5)
+    assert not view.requires_grad
+
+
+def test_gradients_flow_through_lists_and_empty_selections():
+    w, out, nothing = leaf(3), tp.zeros((3, 2), dtype=tp.float64), tp.zeros(3, dtype=tp.bool)
+    out[nothing] = tp.ones((0, 2)) * w
+    out.sum().backward()
+    assert w.grad.item() == 0
+    tp.asarray([1.0, w]).sum().backward()
+    assert w.grad.item() == 1
+
+
+def test_a_long_chain_of_views_is_short_in_memory_and_still_differentiates():
+    x, v = leaf(np.arange(600.0).reshape(2, 300)), leaf(5)
+    base = view = x.T * 1
+    for _ in range(299):
+        view = view[1:].T.T
+    assert len(list(view._node.ancestry())) <= 64
+    view *= v
+    ((base * base).sum() + view.sum()).backward()
+    expected = 2 * np.arange(600.0).reshape(2, 300)
+    expected[:, -1] = expected[:, -1] * 25 + 5
+    assert x.grad.tolist() == expected.tolist()
+    assert v.grad.item() == 10 * (299**2 + 599**2) + 299 + 599

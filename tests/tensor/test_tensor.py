@@ -153,3 +153,23 @@ def test_functions_follow_the_standard_and_methods_pytorch():
             getattr(tp, name)(x, dim=0)
         with pytest.raises(TypeError, match=both):
             getattr(x, name)(axis=0)
+
+
+def test_habits_from_numpy_and_pytorch():
+    x = tp.zeros((2, 2))
+    for i in tp.arange(2):
+        x[i][0] = 1
+    assert (x.tolist(), 1.0 in x, 2 in x) == ([[1, 0], [1, 0]], True, False)
+    assert (x.var(unbiased=False).item(), x[0, 0].sum(dim=0).item()) == (0.25, 1)
+    assert x.to(float).dtype is tp.float64
+    assert [len(piece) for piece in tp.ones(5).split(np.array([2, 3]))] == [2, 3]
+    assert tp.asarray([0, 9], dtype=tp.uint8).clamp(-1, 300).tolist() == [0, 9]
+    assert tp.arange(np.uint8(2), np.uint8(0), -1).tolist() == [2, 1]
+    result = x.requires_grad_() * 2
+    result.data += 1
+    assert result.tolist() == [[3, 1], [3, 1]]
+
+
+def test_any_nonzero_byte_of_a_bool_array_is_just_true():
+    x = tp.asarray(np.array([2, 0], np.uint8).view(bool))
+    assert (x.sum().item(), (~x).tolist()) == (1, [False, True])

@@ -87,11 +87,8 @@ def load(path: str | os.PathLike[str], /, *, device: DeviceLike = None) -> Any:
                 if code not in _DTYPE_OF_CODE:
                     raise ValueError(f"{key} has the dtype {code}, which tenplug does not have")
                 dtype = _DTYPE_OF_CODE[code]
-                numpy_dtype = dtype.numpy  # This also teaches NumPy bfloat16, for the reader.
-                array = reader.get_tensor(key)
-                if code == "BOOL":  # Kernels rely on a bool being 0 or 1.
-                    array = array.view(np.uint8).astype(numpy_dtype)
-                return host.upload(array, dtype, where)
+                _ = dtype.numpy  # This teaches NumPy bfloat16, which the reader needs.
+                return host.upload_values(reader.get_tensor(key), dtype, where)
 
             keys, structure = (
                 reader.offset_keys(),

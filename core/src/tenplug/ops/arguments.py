@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tenplug.plugin import DTYPES, DType
-from tenplug.plugin._errors import DTypeError, ShapeError
+from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import MAX_RANK, Shape
 from tenplug.tensor.numbers import number_dtype
 from tenplug.tensor.rules import integers
@@ -22,13 +23,21 @@ def tensor(op: str, x: object, name: str = "x") -> Tensor:
     )
 
 
+def speaking_as(op: str, function: Callable[..., Tensor], *args: Any) -> Tensor:
+    """Call an op on behalf of a function with another name, which its errors then start with."""
+    try:
+        return function(*args)
+    except (ShapeError, DTypeError, DeviceError, OverflowError) as error:
+        raise type(error)(f"{op}:{str(error).partition(':')[2]}") from None
+
+
 def dtype(op: str, value: object, default: DType) -> DType:
     """Return the dtype that `value` names: one of ours, or its name, or NumPy's."""
     if value is None or isinstance(value, DType):
         return value or default
     name = value if isinstance(value, str) else getattr(value, "name", None)
     name = name or getattr(value, "__name__", "")
-    found = DTYPES.get({"float": "float32", "int": "int64"}.get(str(name), str(name)))
+    found = DTYPES.get({"float": "float64", "int": "int64"}.get(str(name), str(name)))
     if found is None:
         raise DTypeError(f"{op}: {value!r} is not a dtype. There are {', '.join(DTYPES)}.")
     return found

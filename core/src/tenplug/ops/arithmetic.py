@@ -5,6 +5,7 @@ from __future__ import annotations
 from tenplug import ops
 from tenplug.ops import arguments
 from tenplug.ops.elementwise import any_dtype, numeric, real
+from tenplug.plugin._dtypes import int64
 from tenplug.tensor.numbers import number_dtype
 from tenplug.tensor.op import Op
 from tenplug.tensor.tensor import Operand, Tensor
@@ -64,8 +65,8 @@ def remainder(x1: Operand, x2: Operand, /) -> Tensor:
 
 def _pow_by_base(grad: Tensor, a: Tensor, b: Operand) -> Tensor:
     # The exponent is kept off -1 where b is 0, or 0 * 0**-1 would make NaN of a constant.
-    exponent = b.to(grad.dtype) if isinstance(b, Tensor) else b
-    return grad * exponent * a ** (exponent - (exponent != 0))
+    power = b.to(grad.dtype) if isinstance(b, Tensor) else b
+    return grad * power * a ** (power - (power != 0))
 
 
 def _pow_by_exponent(grad: Tensor, a: Operand, out: Tensor) -> Tensor:
@@ -76,14 +77,19 @@ def _pow_by_exponent(grad: Tensor, a: Operand, out: Tensor) -> Tensor:
 POW = Op("pow", numeric, (_pow_by_base, _pow_by_exponent))
 
 
+def exponent(base: Operand, power: Operand) -> Operand:
+    """Return `power`, unless it is a number that would round nearly every result to zero."""
+    integral = isinstance(base, Tensor) and base.dtype.integral
+    if integral and number_dtype(power) is int64 and power < 0:
+        raise ValueError(f"pow: cannot raise integers to the power {power}; cast them to a float.")
+    return power
+
+
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 ** x2`."""
-    if isinstance(x1, Tensor) and (kind := number_dtype(x2)):
-        if x1.dtype.floating and x2 == 2:
-            return x1 * x1
-        if x1.dtype.integral and kind.integral and x2 < 0:
-            raise ValueError(f"pow: cannot raise {x1.dtype} to the power {x2}; cast it to a float.")
-    return POW(x1, x2)
+    if isinstance(x1, Tensor) and x1.dtype.floating and number_dtype(x2) and x2 == 2:
+        return x1 * x1
+    return POW(x1, exponent(x1, x2))
 
 
 def square(x: Tensor, /) -> Tensor:
@@ -130,7 +136,7 @@ def abs(x: Tensor, /) -> Tensor:
 def sign(x: Tensor, /) -> Tensor:
     """Return -1, 0 or 1 for each element, and NaN for NaN."""
     x, where = arguments.tensor("sign", x), ops.comparisons.where
-    signs = (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+    signs = arguments.speaking_as("sign", subtract, (x > 0).to(x.dtype), (x < 0).to(x.dtype))
     return where(x != x, x, signs) if x.dtype.floating else signs
 
 

@@ -6,7 +6,7 @@ import math
 
 from tenplug import ops
 from tenplug.tensor.op import Op
-from tenplug.tensor.rules import Type, Typing, cast_to, common_floating, statistics_dtype
+from tenplug.tensor.rules import Type, Typing, cast_to, common_floating, promote, statistics_dtype
 from tenplug.tensor.tensor import Tensor
 
 
@@ -15,7 +15,9 @@ def weights(
 ) -> tuple[Tensor, Tensor]:
     """Return the attention weights and their logsumexp. A wholly masked row gets zeros."""
     where = ops.comparisons.where
-    scores = (query * scale) @ key.mT
+    dtype = promote(query.dtype, key.dtype)
+    wide = statistics_dtype(dtype)  # Scores overflow half precision long before weights do.
+    scores = (query.to(wide) * scale) @ key.mT.to(wide)
     if mask is not None:
         scores = scores + mask
     if causal:
@@ -24,7 +26,7 @@ def weights(
     blind = peak == -math.inf
     powers = (scores - where(blind, 0, peak)).exp()
     total = where(blind, 1, powers.sum(-1, True))
-    return powers / total, where(blind, math.inf, peak + total.log())[..., 0]
+    return (powers / total).to(dtype), where(blind, math.inf, peak + total.log())[..., 0]
 
 
 def _inputs(query: Type, key: Type, value: Type, mask: Type | None) -> list[Type | None]:

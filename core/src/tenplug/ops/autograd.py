@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tenplug.ops import arguments
 from tenplug.plugin._errors import AutogradError, DTypeError
 from tenplug.tensor.backward import backward
-from tenplug.tensor.memory import adopt, detach
+from tenplug.tensor.memory import adopt, detach, same_elements
 from tenplug.tensor.tape import Leaf
 from tenplug.tensor.tensor import Tensor
 from tenplug.tensor.writes import assign, update
@@ -18,6 +18,8 @@ __all__ = ["assign", "backward", "clear_grads", "detach", "rebind", "update"]
 def rebind(x: Tensor, value: Tensor) -> None:
     """Make the leaf `x` stand for the elements of `value`. Its gradient follows, if it can."""
     value = arguments.tensor("data", value, "the new value")
+    if same_elements(x, value):  # As at the end of `x.data += 1`.
+        return
     if not x.is_leaf:
         raise AutogradError("data: only a leaf can be given other elements; use copy_().")
     tracked, grad = x.requires_grad, x.grad

@@ -52,25 +52,26 @@ def bitwise_invert(x: Tensor, /) -> Tensor:
     return x ^ (-1 if dtype.kind == "signed" else integer_range(dtype)[-1])
 
 
-def _truth(op: str, x: Operand) -> Operand:
-    return bool(x) if number_dtype(x) else arguments.tensor(op, x).to(bool_)
+def _logical(name: str, op: Op, *operands: Operand) -> Tensor:
+    truths = [bool(x) if number_dtype(x) else arguments.tensor(name, x).to(bool_) for x in operands]
+    return arguments.speaking_as(name, op, *truths)
 
 
 def logical_and(x1: Operand, x2: Operand, /) -> Tensor:
     """Return whether both elements are true."""
-    return AND(_truth("logical_and", x1), _truth("logical_and", x2))
+    return _logical("logical_and", AND, x1, x2)
 
 
 def logical_or(x1: Operand, x2: Operand, /) -> Tensor:
     """Return whether either element is true."""
-    return OR(_truth("logical_or", x1), _truth("logical_or", x2))
+    return _logical("logical_or", OR, x1, x2)
 
 
 def logical_xor(x1: Operand, x2: Operand, /) -> Tensor:
     """Return whether exactly one of the elements is true."""
-    return XOR(_truth("logical_xor", x1), _truth("logical_xor", x2))
+    return _logical("logical_xor", XOR, x1, x2)
 
 
 def logical_not(x: Tensor, /) -> Tensor:
     """Return whether each element is false."""
-    return XOR(_truth("logical_not", x), True)
+    return _logical("logical_not", XOR, x, True)

@@ -11,6 +11,7 @@ from tenplug.ops import arguments
 from tenplug.ops.elementwise import any_dtype, comparison, numeric
 from tenplug.plugin._dtypes import bool_
 from tenplug.plugin._errors import DTypeError, ShapeError
+from tenplug.tensor.numbers import integer_range
 from tenplug.tensor.op import Op
 from tenplug.tensor.rules import Type, Typing, broadcast, common_dtype, stretches
 from tenplug.tensor.tensor import Operand, Tensor
@@ -61,12 +62,12 @@ def less_equal(x1: Operand, x2: Operand, /) -> Tensor:
 
 def greater(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 > x2`."""
-    return _less(x2, x1)
+    return arguments.speaking_as("greater", _less, x2, x1)
 
 
 def greater_equal(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 >= x2`."""
-    return _less_equal(x2, x1)
+    return arguments.speaking_as("greater_equal", _less_equal, x2, x1)
 
 
 def isnan(x: Tensor, /) -> Tensor:
@@ -164,5 +165,9 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
     x = arguments.tensor("clip", x)
     if x.dtype.floating:
         return _CLIP(x, -math.inf if min is None else min, math.inf if max is None else max)
-    out = x.clone() if min is None else maximum(x, min)
-    return out if max is None else minimum(out, max)
+    if x.dtype.integral:  # A bound beyond what the dtype holds limits nothing.
+        valid = integer_range(x.dtype)
+        min = None if isinstance(min, int) and min < valid[0] else min
+        max = None if isinstance(max, int) and max > valid[-1] else max
+    out = x.clone() if min is None else arguments.speaking_as("clip", maximum, x, min)
+    return out if max is None else arguments.speaking_as("clip", minimum, out, max)

@@ -54,13 +54,9 @@ def asarray(
     set; with `requires_grad`, the result is a new leaf.
     """
     dtype = None if dtype is None else arguments.dtype("asarray", dtype, float32)
-    first = obj
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
+    first = _first_array(obj)
     if not isinstance(first, Tensor):
-        out = _upload(
-            obj, dtype, _device.device(device), isinstance(first, np.ndarray | np.generic)
-        )
+        out = _upload(obj, dtype, _device.device(device), typed=first is not None)
     else:
         out = ops.copies.convert(_stacked(obj, first), *ops.copies.destination((), device, dtype))
     if out is not obj and copy is False:
@@ -68,6 +64,16 @@ def asarray(
     if out is obj and (copy or requires_grad):
         out = out.clone()
     return out.detach().requires_grad_() if requires_grad else out
+
+
+def _first_array(obj: Any) -> Any:
+    """Return the first tensor in nested sequences, or else the first NumPy value, or else None."""
+    if not isinstance(obj, list | tuple):
+        return obj if isinstance(obj, Tensor | np.ndarray | np.generic) else None
+    if set(map(type, obj)) <= {bool, int, float}:
+        return None
+    found = [each for each in map(_first_array, obj) if each is not None]
+    return min(found, key=lambda each: not isinstance(each, Tensor), default=None)
 
 
 def _stacked(obj: Any, first: Tensor) -> Tensor:
@@ -95,7 +101,7 @@ def _upload(obj: Any, dtype: DType | None, device: Device, typed: bool) -> Tenso
     arguments.check_limits("asarray", array.shape)
     dtype = dtype or (float32 if python and found is float64 else found)
     with np.errstate(all="ignore"):
-        return host.upload(array.astype(dtype.numpy, copy=False), dtype, device)
+        return host.upload_values(array.astype(dtype.numpy, copy=False), dtype, device)
 
 
 def _all_numbers(array: host.Array) -> bool:
@@ -245,7 +251,8 @@ def arange(
         raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}.")
     whole = all(number_dtype(value) is not float32 for value in bounds.values())
     dtype = arguments.dtype("arange", dtype, int64 if whole else float32)
-    count = -((int(start) - int(stop)) // int(step)) if whole else math.ceil((stop - start) / step)
+    start, stop, step = map(int if whole else float, bounds.values())
+    count = int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step)
     (count,) = arguments.shape("arange", max(count, 0))
     if count and dtype.integral:
         for end in (start, start + (count - 1) * step):

@@ -41,6 +41,8 @@ def _item(op: str, x: Tensor, item: Any) -> Any:
         raise IndexError(f"{op}: {item!r} is not an integer, a slice, None, ... or an array.")
     if item.dtype.floating:
         raise IndexError(f"{op}: an array index must hold integers or bool, not {item.dtype}.")
+    if item.dtype.integral and not item.shape:  # As an int, so that `x[i][0] = 1` writes through.
+        return operator.index(item)
     if item.device is not x.device:
         raise DeviceError(
             f"{op}: the index is on {item.device} and the tensor on {x.device}. Move it with"
@@ -160,7 +162,9 @@ def write(x: Tensor, key: Any, value: Any) -> None:
         value = value[0]
     if not stretches(value.shape, selected):
         raise ShapeError(f"{op}: cannot write shape {value.shape} to shape {selected}.")
-    if 0 in selected:
+    if 0 in selected:  # Nothing changes, but a loss made from `x` must still reach `value`.
+        nowhere = x[None][:0]
+        ops.autograd.assign(op, nowhere, value.expand(selected).reshape(nowhere.shape))
         return
     index = ops.gathering.spread(index, shape, axis)
     args = index, value.to(x.dtype).expand(selected).reshape(index.shape), axis, True, op

@@ -46,6 +46,8 @@ def _parsed(
     op: str, x: Tensor, axis: Axes, keepdims: bool, names: Mapping[str, Any]
 ) -> tuple[Shape, bool]:
     axis, keepdims = either(op, axis, keepdims, names)
+    if names.get("dim") in (0, -1) and not arguments.tensor(op, x).shape:
+        return (), keepdims  # PyTorch gives a 0-d tensor one axis to reduce.
     return tuple(sorted(axes_of(op, axis, arguments.tensor(op, x).ndim))), keepdims
 
 

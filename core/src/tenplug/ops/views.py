@@ -10,18 +10,33 @@ from typing import Any, NamedTuple
 
 from tenplug import ops
 from tenplug.hal._context import current
+from tenplug.hal._device import Device
 from tenplug.ops import arguments
 from tenplug.plugin import Spec, dense_strides
+from tenplug.plugin._dtypes import int64
 from tenplug.plugin._errors import AxisError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor.memory import alias
 from tenplug.tensor.plan import stretch
-from tenplug.tensor.rules import Axes, axes_of, axis_of, broadcast, integer, integers, stretches
+from tenplug.tensor.rules import (
+    Axes,
+    axes_of,
+    axis_of,
+    broadcast,
+    integer,
+    integers,
+    several,
+    stretches,
+)
 from tenplug.tensor.tape import Node, View, ViewStep
 from tenplug.tensor.tensor import Tensor
 
 Pick = int | range | None
 """What to take of one axis: a position, several, or a new axis in front of it."""
+
+
+_LONGEST_CHAIN = 64
+"""Views of views remember each step, up to this many: `x = x[1:]` in a loop must not pile up."""
 
 
 def _view(x: Tensor, step: ViewStep, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
@@ -30,8 +45,12 @@ def _view(x: Tensor, step: ViewStep, shape: Shape, strides: Shape, shift: int = 
         parent = x._node if type(x._node) is View else None
         base = x if parent is None else parent.base
         if base is not None and base._node is not None and not current().grad:
-            base = parent = None
-        out._node = View(base, parent, step, x._spec)
+            base = None
+        if base is not None and parent is not None and parent.depth >= _LONGEST_CHAIN:
+            shift = (out._offset - base._offset) // x.dtype.itemsize
+            out._node = View(base, None, _Strided(base._spec, out._spec, shift), base._spec)
+        else:
+            out._node = View(base, None if base is None else parent, step, x._spec)
     return out
 
 
@@ -96,6 +115,30 @@ class _Select(NamedTuple):
         out = ops.creation.zeros(_source_shape(node), dtype=grad.dtype, device=grad.device)
         ops.autograd.assign("index", self.forward(out), grad)
         return (out,)
+
+
+class _Strided(NamedTuple):
+    """Any number of steps in one. It is slow: it works out where each element came from."""
+
+    base: Spec
+    view: Spec
+    shift: int
+
+    def _sources(self, device: Device) -> Tensor:
+        """Return, for each element of the view, its number in the flattened base."""
+        low, high = (end // self.base.dtype.itemsize for end in self.base.span)
+        memory = ops.creation.zeros(high - low, dtype=int64, device=device)
+        numbers = ops.creation.iota(self.base.size, device).reshape(self.base.shape)
+        ops.copies.overwrite(alias(memory, self.base.shape, self.base.strides, -low), numbers)
+        return alias(memory, self.view.shape, self.view.strides, self.shift - low)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten()[self._sources(x.device).flatten()].reshape(self.view.shape)
+
+    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
+        index, size = self._sources(grad.device).flatten(), (self.base.size,)
+        flat = ops.gathering.scattered_sum(size, index, grad.flatten(), 0, False, "view")
+        return (flat.reshape(self.base.shape),)
 
 
 def select(x: Tensor, picks: Sequence[Pick]) -> Tensor:
@@ -264,7 +307,7 @@ def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 def split(x: Tensor, size: int | Sequence[int], axis: int) -> tuple[Tensor, ...]:
     axis = axis_of("split", axis, x.ndim)
     length, sizes = x.shape[axis], integers("split", "a size", size)
-    if not isinstance(size, Sequence) and sizes[0] > 0:
+    if not several(size) and sizes[0] > 0:
         sizes = tuple(min(sizes[0], length - start) for start in range(0, length or 1, sizes[0]))
     if sum(sizes) != length or min(sizes, default=0) < 0:
         raise ShapeError(f"split: cannot cut axis {axis} of {x.shape} into pieces of {size}.")

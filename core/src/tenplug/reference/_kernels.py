@@ -68,7 +68,8 @@ def _positions(x: Array, index: Array, axis: int, wrap: bool, origin: str) -> tu
 
 def _scatter(x: Array, index: Array, values: Array, **attrs: Any) -> Array:
     out = x.copy()
-    out[_positions(x, index, **attrs)] = values
+    # NumPy writes in memory order, so only with contiguous inputs does the last value win.
+    out[_positions(x, index.copy(), **attrs)] = values.copy()
     return out
 
 

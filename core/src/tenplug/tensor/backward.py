@@ -9,12 +9,15 @@ from typing import Any
 
 from tenplug import ops
 from tenplug.hal import _context
+from tenplug.hal._lock import ForkSafeLock
 from tenplug.plugin import Spec
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
 from tenplug.tensor.grad_mode import enable_grad
 from tenplug.tensor.memory import detach, storage_of
-from tenplug.tensor.tape import Edge, Leaf, Node, edge_of
+from tenplug.tensor.tape import Argument, Edge, Leaf, Node, edge_of
 from tenplug.tensor.tensor import Tensor
+
+_accumulating = ForkSafeLock()
 
 
 def _fitted(grad: Tensor, spec: Spec) -> Tensor:
@@ -46,7 +49,7 @@ def _propagate(
                 grad = _fitted(grad, spec)
                 if edge in grads:
                     grad = grads[edge] + grad
-                elif type(edge) is Node:
+                elif isinstance(edge, Node):
                     heapq.heappush(ready, (-edge.order, edge))
                 grads[edge] = grad
             del results, grad
@@ -69,7 +72,7 @@ def _seed(function: str, output: Tensor, gradient: Tensor | None) -> Tensor:
         raise ShapeError(f"backward: the gradient has shape {gradient.shape}, not {output.shape}.")
     if gradient.device is not output.device:
         raise DeviceError(f"backward: the gradient is on {gradient.device}, not {output.device}.")
-    return _fitted(detach(gradient), output._spec)
+    return _fitted(detach(gradient).clone(), output._spec)  # It may be a `grad` that is added to.
 
 
 def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool) -> None:
@@ -82,10 +85,17 @@ def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool) -> Non
         )
     seed = _seed("backward", output, gradient)
     grads = _propagate(root, seed, retain=retain_graph, record=False)
-    taken = {storage_of(seed)}
+    with _accumulating.held:
+        _accumulate(grads)
+
+
+def _accumulate(grads: dict[Edge, Tensor]) -> None:
+    taken = set()
     while grads:
         leaf, grad = grads.popitem()
         assert isinstance(leaf, Leaf)
+        if leaf.frozen:
+            continue
         if leaf.grad is not None:
             ops.arithmetic.ADD.into((leaf.grad,), leaf.grad, grad)
             continue
@@ -145,7 +155,7 @@ def value_and_grad(
                 found = x.dtype if isinstance(x, Tensor) else type(x).__name__
                 raise DTypeError(f"grad: argument {position} is {found}, not a floating Tensor.")
             arguments[position] = traced = detach(x)
-            traced._node = start = Node(_Identity(), (x._spec,), (edge_of(x),))
+            traced._node = start = Argument(_Identity(), (x._spec,), (edge_of(x),))
             starts[start] = x
         with enable_grad():
             value = function(*arguments, **kwargs)

@@ -95,7 +95,8 @@ class TensorBase:
             raise AutogradError("requires_grad: only a leaf can be switched off; use detach().")
         if value and not self.dtype.floating:
             raise DTypeError(f"requires_grad: a tensor of {self.dtype} cannot have a gradient.")
-        self._node = self._own_leaf() if value else None
+        self._own_leaf().frozen = not value
+        self._node = self._leaf if value else None
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Set `requires_grad`, and return this tensor."""

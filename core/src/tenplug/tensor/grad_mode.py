@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from tenplug.hal import _context
 
@@ -13,7 +13,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _GradMode:
-    enabled: bool
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
 
     def __enter__(self) -> None:
         _context.enter("grad", self.enabled)
@@ -45,22 +46,30 @@ class _GradMode:
                 except BaseException as error:
                     resume, value = generator.throw, error
 
+        if inspect.isasyncgenfunction(function):
+            raise TypeError("Set the gradient mode of an asynchronous generator with `with`.")
         if inspect.isgeneratorfunction(function):
             return cast(Function, functools.wraps(function)(generating))
         wrapper = awaiting if inspect.iscoroutinefunction(function) else plain
         return cast(Function, functools.wraps(function)(wrapper))
 
 
-class no_grad(_GradMode):
-    """A scope, or a decorator, in which ops are not recorded for gradients."""
+@overload
+def no_grad() -> _GradMode: ...
+@overload
+def no_grad(function: Function, /) -> Function: ...
+def no_grad(function: Callable[..., Any] | None = None, /) -> Any:
+    """Return a scope, or a decorator, in which ops are not recorded for gradients."""
+    return _GradMode(False) if function is None else _GradMode(False)(function)
 
-    enabled = False
 
-
-class enable_grad(_GradMode):
-    """A scope, or a decorator, in which ops are recorded even inside `no_grad`."""
-
-    enabled = True
+@overload
+def enable_grad() -> _GradMode: ...
+@overload
+def enable_grad(function: Function, /) -> Function: ...
+def enable_grad(function: Callable[..., Any] | None = None, /) -> Any:
+    """Return a scope, or a decorator, in which ops are recorded even inside `no_grad`."""
+    return _GradMode(True) if function is None else _GradMode(True)(function)
 
 
 def is_grad_enabled() -> bool:

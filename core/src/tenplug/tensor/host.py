@@ -76,6 +76,13 @@ def upload(array: Array, dtype: DType, device: Device) -> Tensor:
     return out
 
 
+def upload_values(array: Array, dtype: DType, device: Device) -> Tensor:
+    """Return `upload` of an array from outside, whose bools may be other bytes than 0 and 1."""
+    return upload(
+        np.asarray(array.view(np.uint8) != 0) if dtype.kind == "bool" else array, dtype, device
+    )
+
+
 def transfer(x: Tensor, device: Device) -> Tensor:
     """Return a copy of `x` on `device`, outside autograd."""
     return upload(read(x), x.dtype, device)

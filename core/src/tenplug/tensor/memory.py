@@ -72,7 +72,8 @@ def allocate(device: Device, stream: NativeStream, nbytes: int) -> Buffer:
         message += f" ({nbytes} bytes)"
         if isinstance(hal, Memory):
             stats = hal.memory_stats(device.index)
-            total = stats.limit or device._backend.devices[device.index].total_memory
+            installed = device._backend.devices[device.index].total_memory
+            total = installed if stats.limit is None else stats.limit
             message += f" with {format_bytes(stats.allocated)} of {format_bytes(total)} in use"
         raise MemoryError(message + ".") from error
 

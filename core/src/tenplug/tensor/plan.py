@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tenplug.hal._device import Device
-from tenplug.plugin import Call, Launch, NativeStream, Prepared, Spec
+from tenplug.plugin import Call, DType, Launch, NativeStream, Prepared, Spec
 from tenplug.plugin._dtypes import float32
 from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
@@ -94,6 +94,9 @@ class Plan:
         tensors = [(s, t) for s, t in zip(self.inputs, typing.inputs, strict=True) if s and t]
         if not any(out and out.size for out in outputs) or any(0 in t.shape for _, t in tensors):
             return "empty", routes.constant(op.identity, outputs)
+        wide = [t and (float32 if _half(t.dtype) else t.dtype) for t in typing.inputs]
+        if any(spec.dtype.integral and _half(t.dtype) for spec, t in tensors):
+            return "widened", routes.cast_first(op, wide, outputs)  # A count may not fit a half.
         if any(spec.dtype is not wanted.dtype for spec, wanted in tensors):
             return "cast", routes.cast_first(op, [t and t.dtype for t in typing.inputs], outputs)
 
@@ -107,10 +110,9 @@ class Plan:
             if prepared is not None and (found := self._launching(natural, call, prepared)):
                 return found
 
-        half = any(spec.dtype.floating and spec.dtype.itemsize == 2 for spec, _ in tensors)
+        half = any(_half(spec.dtype) for spec, _ in tensors)
         if half and op.schema.name not in ("copy", "cast") and (prepare or op.decomposition):
-            dtypes = [t and (float32 if t.dtype.floating else t.dtype) for t in typing.inputs]
-            return "widened", routes.cast_first(op, dtypes, outputs)
+            return "widened", routes.cast_first(op, wide, outputs)
         if op.decomposition is not None:
             return "decomposed", routes.decomposed(op.decomposition, outputs)
         return "host", routes.on_host(op, self.device, outputs)
@@ -154,6 +156,10 @@ class Plan:
         count = len(inputs) + len(self.op.schema.scalars)
         route = routes.launching(self.device, prepared, count, staged, outputs)
         return "copied" if staged else "native", route
+
+
+def _half(dtype: DType) -> bool:
+    return dtype.floating and dtype.itemsize == 2
 
 
 def stretch(spec: Spec, shape: Shape) -> Spec:
@@ -233,7 +239,7 @@ def check_fits(result: Type, target: Tensor) -> None:
 
 def _converter(op: Op, wanted: Type, floating_result: bool) -> Callable[[Any], Number]:
     dtype = wanted.dtype
-    if dtype.floating and dtype.itemsize == 2 and not floating_result:
+    if _half(dtype) and not floating_result:
         # Kernels take a number as float32, but `half(0.1) == 0.1` must hold.
         return partial(round_to_half, dtype)
     return converter(op.name, dtype)

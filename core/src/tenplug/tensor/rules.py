@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex, TypeGuard
 
 from tenplug.plugin import DTYPES, DType
 from tenplug.plugin._dtypes import bool_, float32, float64, int64
@@ -126,13 +126,18 @@ def integer(op: str, name: str, value: SupportsIndex) -> int:
     raise TypeError(f"{op}: {name} must be an integer, not {value!r}.")
 
 
+def several(values: object) -> TypeGuard[Iterable[Any]]:
+    """Return whether an argument is several values. A 0-d array is one."""
+    if type(values) is tuple:
+        return True
+    return isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
+
+
 def integers(op: str, name: str, values: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     """Return an argument that is one integer or several as a tuple."""
     if type(values) is int:
         return (values,)
-    if type(values) is tuple or (
-        isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
-    ):
+    if several(values):
         return tuple([each if type(each) is int else integer(op, name, each) for each in values])
     return (integer(op, name, values),)  # type: ignore[arg-type]
 

@@ -57,13 +57,20 @@ class Node:
         return self
 
 
+class Argument(Node):
+    """Where `tp.grad` takes a gradient. Like a leaf, its tensor must not be written to."""
+
+    __slots__ = ()
+
+
 class Leaf:
     """Where the gradient of a tensor that no op produced ends up."""
 
-    __slots__ = ("grad", "spec")
+    __slots__ = ("frozen", "grad", "spec")
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        self.frozen = False  # Set when `requires_grad` goes off, for the graphs already recorded.
         self.grad: Tensor | None = None
 
     def edge(self) -> Leaf:
@@ -87,18 +94,21 @@ class View:
     base: it has no gradient, and refuses recorded writes, which its base would never learn of.
     """
 
-    __slots__ = ("base", "node", "parent", "seen", "source", "step")
+    __slots__ = ("base", "depth", "node", "parent", "seen", "source", "step", "storage")
 
     def __init__(self, base: Tensor | None, parent: View | None, step: ViewStep, source: Spec):
         self.base = base
+        self.storage = None if base is None else base._storage
         self.parent = parent
+        self.depth: int = 1 if parent is None else parent.depth + 1
         self.step = step
         self.source = source
         self.seen: Edge | None = None
         self.node: Edge | None = None
 
     def edge(self) -> Edge | None:
-        if self.base is None:
+        if self.base is None or self.base._storage is not self.storage:
+            self.base = None  # It has been given other elements, as by `Module.to`.
             return None
         root: Edge | None = self.base._node  # type: ignore[assignment]  # A base is no view.
         if root is None:

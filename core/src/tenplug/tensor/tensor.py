@@ -74,6 +74,9 @@ class Tensor(TensorBase):
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, value: Operand) -> builtins.bool:
+        return builtins.bool(ops.reductions.any(self == value))
+
     # Autograd
 
     def backward(self, gradient: Tensor | None = None, retain_graph: builtins.bool = False) -> None:
@@ -260,7 +263,7 @@ class Tensor(TensorBase):
         return ops.arithmetic.pow(other, self)
 
     def __ipow__(self, other: Operand) -> Tensor:
-        return ops.autograd.update(ops.arithmetic.POW, self, other)
+        return ops.autograd.update(ops.arithmetic.POW, self, ops.arithmetic.exponent(self, other))
 
     def __and__(self, other: Operand) -> Tensor:
         return ops.bitwise.bitwise_and(self, other)
@@ -537,6 +540,7 @@ class Tensor(TensorBase):
         **foreign: Any,
     ) -> Tensor:
         """Return the variance, by default with Bessel's correction."""
+        correction = foreign.pop("unbiased", correction)
         refuse_standard("var", foreign)
         return ops.reductions.var(self, axis=dim, correction=correction, keepdims=keepdim)
 
@@ -549,6 +553,7 @@ class Tensor(TensorBase):
         **foreign: Any,
     ) -> Tensor:
         """Return the standard deviation, by default with Bessel's correction."""
+        correction = foreign.pop("unbiased", correction)
         refuse_standard("std", foreign)
         return ops.reductions.std(self, axis=dim, correction=correction, keepdims=keepdim)
 

@@ -13,7 +13,7 @@ from tenplug.tensor.numbers import Number, converter, number_dtype
 from tenplug.tensor.op import Op
 from tenplug.tensor.plan import check_fits
 from tenplug.tensor.rules import Type, stretches
-from tenplug.tensor.tape import Leaf, Node, View, ViewStep, edge_of
+from tenplug.tensor.tape import Argument, Leaf, Node, View, ViewStep, edge_of
 from tenplug.tensor.tensor import Tensor
 
 
@@ -44,20 +44,19 @@ def _recorded(name: str, target: Tensor, values: Sequence[Any]) -> bool:
     """Return whether autograd must know of a write, and refuse one that it cannot follow."""
     if not current().grad or not target.dtype.floating:
         return False
-    if not any(edge_of(x) for x in (target, *values) if isinstance(x, Tensor)):
-        return False
+    tracked = any(edge_of(x) for x in (target, *values) if isinstance(x, Tensor))
     base = target._node.base if isinstance(target._node, View) else target
     if base is None:
         raise AutogradError(
             f"{name}: this view was made under no_grad, so its base would miss the gradient of"
-            " the write. Make the view with gradients on, or clone it."
+            " the write. Make the view with gradients on, write under no_grad, or clone it."
         )
-    if isinstance(base._node, Leaf):
+    if isinstance(base._node, Leaf | Argument):
         raise AutogradError(
             f"{name}: cannot change a leaf that requires a gradient, or a view of one, in place."
             " Use tp.no_grad(), or change a clone."
         )
-    return True
+    return tracked
 
 
 def _check_fits(name: str, result: Type, target: Tensor) -> None:

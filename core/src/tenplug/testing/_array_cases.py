@@ -65,7 +65,34 @@ def _index(shape: Shape, size: int) -> Arg:
     return Arg(shape, -size, size, tp.int64)
 
 
+def _magnified(
+    name: str, expected: Callable[..., Any], low: float, high: float, gain: float
+) -> Case:
+    """Errors are measured against at least 1, so a tiny result must be scaled up to be checked."""
+    function, inputs = getattr(tp, name), [[Arg((3, 67), low, high)]]
+    return Case(
+        f"{name} with tiny results",
+        lambda x: function(x) * gain,
+        lambda x: expected(x) * gain,
+        inputs,
+        [tp.float32, tp.float64],
+        pointwise=True,
+        gradient=False,
+    )
+
+
+_NEAR_ZERO: dict[str, Callable[..., Any]] = {
+    "expm1": np.expm1,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "tanh": np.tanh,
+    "erf": erf,
+}
+
 _ELEMENTWISE = [
+    *(_magnified(name, expected, -1e-6, 1e-6, 2.0**30) for name, expected in _NEAR_ZERO.items()),
+    _magnified("exp", np.exp, -80, -30, 2.0**120),
+    _magnified("log", np.log, 0.999, 1.001, 2.0**20),
     *(_as_numpy(name) for name in ("floor", "ceil", "trunc", "round", "exp", "expm1")),
     *(_as_numpy(name) for name in ("sin", "cos", "tanh", "isnan", "isinf", "isfinite")),
     *(_as_numpy(name, low=0.1) for name in ("sqrt", "log", "log1p", "reciprocal")),
