@@ -124,3 +124,29 @@ def test_containers_index_slice_and_print():
 )
 def test_initial_weights_have_their_spread(fill, std):
     assert fill(nn.Parameter(tp.empty((300, 200)))).std().item() == pytest.approx(std, rel=0.02)
+
+
+def test_to_leaves_the_callers_buffer_alone():
+    weight = tp.ones(3)
+    assert (nn.CrossEntropyLoss(weight).half().weight.dtype, weight.dtype) == (
+        tp.float16,
+        tp.float32,
+    )
+
+
+def test_a_batch_norm_loads_without_its_count():
+    state = nn.BatchNorm1d(2).state_dict()
+    del state["num_batches_tracked"]
+    assert nn.BatchNorm1d(2).load_state_dict(state) == ([], [])
+
+
+def test_a_buffer_that_cannot_be_written_is_found_before_loading():
+    layer = nn.Linear(1, 1)
+    layer.register_buffer("mask", tp.zeros(1).expand(2))
+    with pytest.raises(tp.StateDictError, match="mask is a broadcast view"):
+        layer.load_state_dict(layer.state_dict())
+
+
+def test_a_module_list_keeps_empty_places_and_renumbers_slices():
+    layers = nn.ModuleList([nn.ReLU(), None, nn.Linear(1, 1, bias=False)])
+    assert (len(layers), layers[1], list(layers[1:].state_dict())) == (3, None, ["1.weight"])

@@ -48,12 +48,14 @@ def test_memory_stays_flat_over_a_thousand_steps_without_the_collector():
                     model(tp.random.normal((4, 1, 3, 3))), tp.random.randint(0, 3, 4)
                 ).backward()
                 optimizer.step()
-            return tp.hal.memory_allocated(), tp.hal.memory_reserved(), sys.getallocatedblocks()
+            device = tp.hal.memory_allocated(), tp.hal.memory_reserved()
+            # A collection counts the cycles, and empties Python's free lists, which fill slowly.
+            return device, gc.collect(), sys.getallocatedblocks()
 
         gc.disable()
         try:
             early, late = usage_after(300), usage_after(1000)
         finally:
             gc.enable()
-    assert late[:2] == early[:2]
+    assert late[:2] == (early[0], 0)
     assert late[2] - early[2] < 500  # One object left per step would be 1,000.

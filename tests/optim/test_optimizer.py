@@ -82,3 +82,27 @@ def test_state_that_does_not_fit_changes_nothing():
     ):
         optimizer.load_state_dict(other.state_dict())
     assert optimizer.param_groups[0]["lr"] == 0.1
+
+
+def test_a_momentum_that_pytorch_saved_is_kept():
+    param = nn.Parameter(tp.zeros(()))
+    optimizer = optim.SGD([param], lr=1, momentum=0.5)
+    optimizer.load_state_dict(
+        {**optimizer.state_dict(), "state": {0: {"momentum_buffer": tp.asarray(4.0)}}}
+    )
+    assert stepped(optimizer, param) == -3
+
+
+def test_options_that_would_be_ignored_are_refused():
+    params = [nn.Parameter(tp.zeros(()))]
+    with pytest.raises(ValueError, match="maximize is not supported"):
+        optim.Adam([{"params": params, "maximize": True}])
+    with pytest.raises(tp.StateDictError, match="option betas is missing"):
+        optim.Adam(params).load_state_dict(optim.SGD(params).state_dict())
+
+
+def test_a_group_may_be_a_plain_dict():
+    param = nn.Parameter(tp.zeros(()))
+    optimizer = optim.SGD([param])
+    optimizer.param_groups[0] = {"params": [param], "lr": 2}
+    assert stepped(optimizer, param) == -2

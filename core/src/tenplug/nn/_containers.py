@@ -11,19 +11,34 @@ from tenplug.nn._module import Module
 class _Numbered(Module):
     """Children in order, named by their position unless they were given names."""
 
+    _names: tuple[str, ...] = ()  # A place that holds None still counts.
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child at the end, or replace the one of that name."""
+        super().add_module(name, module)
+        self._place(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if isinstance(value, Module):
+            self._place(name)
+
+    def _place(self, name: str) -> None:
+        if name not in self._names:
+            self._names = (*self._names, name)
+
     def _key(self, index: int) -> str:
-        names = [name for name, _ in self._own(Module)]
-        if not -len(names) <= index < len(names):
+        if not -len(self) <= index < len(self):
             raise IndexError(
-                f"{type(self).__name__}: index {index} is out of range for {len(names)} modules."
+                f"{type(self).__name__}: index {index} is out of range for {len(self)} modules."
             )
-        return names[index]
+        return self._names[index]
 
     def __len__(self) -> int:
-        return len(self._own(Module))
+        return len(self._names)
 
     def __iter__(self) -> Iterator[Module]:
-        return iter([value for value in vars(self).values() if isinstance(value, Module)])
+        return iter([getattr(self, name) for name in self._names])
 
     @overload
     def __getitem__(self, index: int) -> Module: ...
@@ -33,9 +48,9 @@ class _Numbered(Module):
         if not isinstance(index, slice):
             module: Module = getattr(self, self._key(index))
             return module
-        part = Sequential() if isinstance(self, Sequential) else ModuleList()
-        vars(part).update(self._own(Module)[index])
-        return part
+        # As in PyTorch, a slice of a Sequential keeps the names, and one of a list counts afresh.
+        part = {name: getattr(self, name) for name in self._names[index]}
+        return Sequential(part) if isinstance(self, Sequential) else ModuleList(part.values())
 
     def __setitem__(self, index: int, module: Module) -> None:
         self.add_module(self._key(index), module)
@@ -43,7 +58,7 @@ class _Numbered(Module):
     def append(self, module: Module) -> Self:
         """Add a module at the end."""
         position = len(self)
-        while str(position) in vars(self):  # A slice keeps the names of its modules.
+        while str(position) in self._names:
             position += 1
         self.add_module(str(position), module)
         return self

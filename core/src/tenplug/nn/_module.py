@@ -10,8 +10,7 @@ from tenplug import ops
 from tenplug.hal._device import DeviceLike
 from tenplug.nn._parameter import Parameter
 from tenplug.ops import Tensor
-from tenplug.plugin import DType
-from tenplug.plugin._dtypes import float32, float64
+from tenplug.plugin import DType, _dtypes
 from tenplug.plugin._errors import DTypeError, StateDictError
 from tenplug.tensor.grad_mode import no_grad
 
@@ -32,6 +31,7 @@ class Module:
 
     training: bool = True
     _buffers: Mapping[str, bool] = {}  # By name, whether it is persistent. Replaced, never changed.
+    _optional: tuple[str, ...] = ()  # The members that a state dict may leave out.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the module's result. Call the module itself rather than this."""
@@ -180,19 +180,39 @@ class Module:
         device, dtype = ops.copies.destination(args, device, dtype)
         if dtype and not dtype.floating:
             raise DTypeError(f"to: a module's dtype must be floating point, not {dtype}.")
-        for tensor in (*self.parameters(), *self.buffers()):
-            moved = ops.copies.convert(tensor, device, dtype if tensor.dtype.floating else None)
-            if moved is not tensor:
-                tensor.data = moved
+
+        def moved(x: Tensor) -> Tensor:
+            return ops.copies.convert(x, device, dtype if x.dtype.floating else None)
+
+        # An optimizer holds the parameters, so they keep their identity. A buffer may be a tensor
+        # that the caller still uses, so it is replaced.
+        for parameter in self.parameters():
+            parameter.data = moved(parameter)
+        buffers = {buffer: moved(buffer) for buffer in self.buffers()}
+        for module in self.modules():
+            for name, buffer in module._own_buffers():
+                setattr(module, name, buffers[buffer])
         return self
+
+    def cpu(self) -> Self:
+        """Move all parameters and buffers to the CPU."""
+        return self.to("cpu")
+
+    def half(self) -> Self:
+        """Cast the floating parameters and buffers to float16."""
+        return self.to(_dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        """Cast the floating parameters and buffers to bfloat16."""
+        return self.to(_dtypes.bfloat16)
 
     def double(self) -> Self:
         """Cast the floating parameters and buffers to float64."""
-        return self.to(float64)
+        return self.to(_dtypes.float64)
 
     def float(self) -> Self:
         """Cast the floating parameters and buffers to float32."""
-        return self.to(float32)
+        return self.to(_dtypes.float32)
 
     # State
 
@@ -222,6 +242,7 @@ class Module:
         given = {name: state_dict[name] for name in own if name in state_dict}
         # Writers of safetensors files keep one name of a tied weight, which then serves for all.
         covered = {id(own[name]) for name in given}
+        covered |= {id(getattr(each, name)) for each in self.modules() for name in each._optional}
         keys = IncompatibleKeys(
             [name for name, tensor in own.items() if id(tensor) not in covered],
             [name for name in state_dict if name not in own],
@@ -233,6 +254,8 @@ class Module:
                 problems.append(f"{name} is a {type(value).__name__}, not a Tensor")
             elif value.shape != own[name].shape:
                 problems.append(f"{name} has shape {value.shape}, not {own[name].shape}")
+            elif own[name]._spec.repeats:
+                problems.append(f"{name} is a broadcast view in the module, and cannot be written")
         if problems:
             listed = "".join(f"\n  {problem}" for problem in problems)
             raise StateDictError(

@@ -15,6 +15,7 @@ from tenplug.plugin import DType
 from tenplug.plugin._dtypes import int64
 from tenplug.plugin._errors import ShapeError
 from tenplug.tensor.grad_mode import no_grad
+from tenplug.tensor.rules import floating, statistics_dtype
 
 
 def layer_norm(
@@ -77,11 +78,11 @@ def batch_norm(
         if running_mean is None or running_var is None:
             raise ValueError(f"{op}: outside training it needs running_mean and running_var.")
         channel = (-1, *[1] * (len(shape) - 2))
-        scale = (running_var + eps).rsqrt()
-        out = (input - running_mean.reshape(channel)) * (
-            scale if weight is None else scale * weight
-        ).reshape(channel)
-        return out if bias is None else out + bias.reshape(channel)
+        wide = statistics_dtype(input.dtype)
+        scale = (running_var.to(wide) + eps).rsqrt()
+        scale = scale if weight is None else scale * weight
+        out = (input.to(wide) - running_mean.reshape(channel)) * scale.reshape(channel)
+        return (out if bias is None else out + bias.reshape(channel)).to(floating(input.dtype))
     count = shape[0] * math.prod(shape[2:])
     if count < 2:
         raise ShapeError(
@@ -90,10 +91,9 @@ def batch_norm(
     outputs: list[Tensor] = ops.norms.BATCH_NORM.apply(input, weight, bias, eps)
     out, mean, variance = outputs
     with no_grad():
-        if running_mean is not None:
-            running_mean += (mean - running_mean) * momentum
-        if running_var is not None:
-            running_var += (variance * (count / (count - 1)) - running_var) * momentum
+        for running, new in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
+            if running is not None:
+                running.copy_(running.to(new.dtype) * (1 - momentum) + new * momentum)
     return out
 
 
@@ -143,6 +143,7 @@ class LayerNorm(_Normalization):
 
 class _BatchNorm(_Normalization):
     _ranks: tuple[int, ...]
+    _optional = ("num_batches_tracked",)  # Older published checkpoints lack it.
 
     def __init__(
         self,

@@ -10,7 +10,6 @@ from tenplug import ops
 from tenplug.nn._convolution import Pair, on_batch
 from tenplug.nn._module import Module, shown
 from tenplug.ops import Tensor, arguments
-from tenplug.plugin._errors import DTypeError, ShapeError
 
 
 def _geometry(
@@ -50,12 +49,8 @@ def avg_pool2d(
     kernel, steps, pads = _geometry("avg_pool2d", kernel_size, stride, padding)
 
     def pool(x: Tensor) -> Tensor:
-        try:
-            out = ops.pooling.SUM_POOL2D(
-                x, 1 / math.prod(kernel), kernel, steps, pads, bool(ceil_mode)
-            )
-        except (ShapeError, DTypeError) as error:
-            raise type(error)(str(error).replace("sum_pool2d", "avg_pool2d")) from None
+        attrs = 1 / math.prod(kernel), kernel, steps, pads, bool(ceil_mode)
+        out = arguments.speaking_as("avg_pool2d", ops.pooling.SUM_POOL2D, x, *attrs)
         if not ceil_mode and (count_include_pad or pads == (0, 0)):
             return out
         # Some windows count fewer elements than the kernel has.

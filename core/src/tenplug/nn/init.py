@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from tenplug import ops
-from tenplug.ops import Tensor
+from tenplug.ops import Tensor, arguments
 from tenplug.plugin._errors import ShapeError
 
 __all__ = [
@@ -24,10 +25,15 @@ __all__ = [
 _GAINS = {"linear": 1.0, "conv2d": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2)}
 
 
+def _filled(tensor: Tensor, draw: Callable[..., Tensor], *args: float) -> Tensor:
+    target = arguments.tensor("init", tensor, "what is filled").detach()
+    target.copy_(draw(target.shape, *args, dtype=target.dtype, device=target.device))
+    return tensor
+
+
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill with one value."""
-    tensor.detach().fill_(val)
-    return tensor
+    return _filled(tensor, ops.creation.full, val)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
@@ -42,18 +48,12 @@ def ones_(tensor: Tensor) -> Tensor:
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Fill with values drawn evenly from [a, b)."""
-    tensor.detach().copy_(
-        ops.random.uniform(tensor.shape, a, b, dtype=tensor.dtype, device=tensor.device)
-    )
-    return tensor
+    return _filled(tensor, ops.random.uniform, a, b)
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Fill with values drawn from a normal distribution."""
-    tensor.detach().copy_(
-        ops.random.normal(tensor.shape, mean, std, dtype=tensor.dtype, device=tensor.device)
-    )
-    return tensor
+    return _filled(tensor, ops.random.normal, mean, std)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -68,7 +68,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _fans(tensor: Tensor) -> dict[str, int]:
-    if tensor.ndim < 2:
+    if arguments.tensor("init", tensor, "what is filled").ndim < 2:
         raise ShapeError(f"init: a weight needs 2 axes to have fans, not shape {tensor.shape}.")
     field = math.prod(tensor.shape[2:])
     return {"fan_in": tensor.shape[1] * field or 1, "fan_out": tensor.shape[0] * field or 1}

@@ -21,6 +21,9 @@ from tenplug.tensor.rules import statistics_dtype
 Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 State = dict[str, Any]
 
+_UNSUPPORTED = ("amsgrad", "maximize")
+"""PyTorch's options that change the result. Other unknown keys are the user's own notes."""
+
 
 class Group(dict[str, Any]):
     """Parameters with their options. Setting `group["lr"]` updates the tensors that hold it."""
@@ -104,12 +107,18 @@ class Optimizer:
         if not set(self._params()).isdisjoint(params):
             raise ValueError(f"{self._name}: a parameter cannot be in two groups.")
         # A tied weight that is listed twice must still be updated once.
-        group = Group({**self.defaults, **param_group, "params": list(dict.fromkeys(params))})
-        self._check(group)
+        group = self._group({**self.defaults, **param_group, "params": list(dict.fromkeys(params))})
         for param in group["params"]:
             if param.requires_grad:
                 self._state_of(param, group)
         self.param_groups.append(group)
+
+    def _group(self, options: Mapping[str, Any]) -> Group:
+        for name in _UNSUPPORTED:
+            if options.get(name) and name not in self.defaults:
+                raise ValueError(f"{self._name}: the option {name} is not supported.")
+        self._check(options)
+        return Group(options)
 
     def _params(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
@@ -119,25 +128,16 @@ class Optimizer:
         names = self._moments(group)
         if not names:
             return {}
-        state, spec = self.state[param], param._spec
+        state, (device, dtype) = self.state[param], (param.device, param.dtype)
         first = state.get(names[0])
-        if (
-            first is None
-            or "step" not in state
-            or (first.dtype, first.device) != (spec.dtype, spec.device)
-        ):
-            for name in (*names, "step"):
-                shape, dtype = (
-                    ((), statistics_dtype(spec.dtype))
-                    if name == "step"
-                    else (spec.shape, spec.dtype)
+        if first is None or "step" not in state or (first.device, first.dtype) != (device, dtype):
+            # PyTorch's SGD counts no steps; if it has a momentum, it has taken at least one.
+            step = state.get("step", int(first is not None))
+            state["step"] = ops.creation.asarray(step, dtype=statistics_dtype(dtype), device=device)
+            for name in names:
+                state[name] = (
+                    state[name].to(param) if name in state else ops.creation.zeros_like(param)
                 )
-                value = (
-                    state[name]
-                    if name in state
-                    else ops.creation.zeros(shape, dtype=dtype, device=param.device)
-                )
-                state[name] = value.to(param.device, dtype)
         return state
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -146,9 +146,11 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Update each parameter that has a gradient, after calling `closure` for the loss."""
-        loss = None if closure is None else enable_grad()(closure)()
+        loss = None if closure is None else enable_grad(closure)()
         with no_grad():
-            for group in self.param_groups:
+            for position, group in enumerate(self.param_groups):
+                if not isinstance(group, Group):  # The user has put a plain dict there.
+                    group = self.param_groups[position] = self._group({**self.defaults, **group})
                 for param in group["params"]:
                     if (grad := param.grad) is not None:
                         state = self._state_of(param, group)
@@ -183,18 +185,20 @@ class Optimizer:
             )
         problems, loaded = [], []
         for group, saved in zip(self.param_groups, groups, strict=True):
-            merged = Group({**group, **saved, "params": group["params"]})
-            self._check(merged)
+            problems += [
+                f"the option {key} is missing" for key in self.defaults if key not in saved
+            ]
+            merged = self._group({**group, **saved})
             for param, number in zip(group["params"], saved["params"], strict=True):
                 state = state_dict["state"].get(number, {})
                 for name in self._moments(merged) if state else ():
-                    if (shape := getattr(state.get(name), "shape", None)) != param.shape:
-                        found = (
-                            "is missing"
-                            if shape is None
-                            else f"has shape {shape}, not {param.shape}"
+                    if not isinstance(moment := state.get(name), Tensor):
+                        problems.append(f"{name} of parameter {number} is missing")
+                    elif moment.shape != param.shape:
+                        problems.append(
+                            f"{name} of parameter {number} has shape {moment.shape},"
+                            f" not {param.shape}"
                         )
-                        problems.append(f"{name} of parameter {number} {found}")
                 loaded.append((param, group, state))
         if problems:
             raise StateDictError(
