@@ -161,6 +161,42 @@ def test_a_dependency_for_another_processor_is_not_called_missing(box):
     assert refusal(box, library)[1].startswith(f"{needed} is built for the wrong architecture")
 
 
+def versions(box, *old_flags):
+    """Build versions 1 and 2 of a library, and return a call that needs the second."""
+    box.compile(box.root / "old/libsdk.so", "int answer() { return 1; }", *old_flags)
+    box.compile(box.root / "new/libsdk.so", "int answer() { return 2; }")
+    return "'libsdk.so', version=(lambda l: [l.answer()], [2])"
+
+
+@pytest.mark.parametrize("search", [["../old", "../new"], ["../old"]])
+def test_a_rejected_copy_does_not_stand_in_for_the_one_that_passes(box, search):
+    arguments = versions(box)
+    user = box.compile(box.root / "libtoy.so", CALLER, box.root / "new/libsdk.so")
+    calls = f"[load_library({arguments}, search={search}).answer(), load_library('{user}').ask()]"
+    assert box.evaluate(calls, SETUP, LD_LIBRARY_PATH=box.root / "new").value == [2, 2]
+
+
+def test_a_rejected_copy_that_stays_loaded_ends_the_search(box):
+    call = f"refusal(load_library, {versions(box, '-Wl,-z,nodelete')}, search=['../old', '../new'])"
+    state, message = box.evaluate(call, SETUP).value
+    assert state == "wrong version"
+    assert message.startswith(f"{box.root}/old/libsdk.so is version 1")
+    assert "cannot be unloaded" in message
+
+
+def test_the_copy_that_the_linker_would_take_is_checked_first(box):
+    data = box.compile(box.root / "whole/libtoy.so", ANSWER).read_bytes()
+    box.write(box.root / "foreign/libtoy.so", for_another_processor(data))
+    cut = box.write(box.root / "cut/libtoy.so", data[:2000])
+
+    def along(*folders):
+        path = ":".join(str(box.root / folder) for folder in folders)
+        return refusal(box, "libtoy.so", {"LD_LIBRARY_PATH": path})
+
+    assert along("foreign", "cut", "whole")[1].startswith(f"{cut} is cut short")
+    assert along("foreign", "whole", "cut") is None
+
+
 def test_an_optional_library_may_be_absent(box):
     assert box.evaluate("load_library('libtoy.so', optional=True) is None", SETUP).value is True
 

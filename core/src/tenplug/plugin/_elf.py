@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import sys
+from collections.abc import Iterable
 from typing import BinaryIO
 
 from tenplug.plugin._errors import BackendUnavailable
@@ -42,6 +43,24 @@ def check_loadable(path: str) -> None:
         raise BackendUnavailable(reason, fix, state="broken") from None
     if not whole:
         raise BackendUnavailable(f"{path} is cut short", fix, state="broken")
+
+
+def check_first_match(paths: Iterable[str]) -> None:
+    """Check the file that the linker would take. It passes over those for other processors."""
+    for path in paths:
+        try:
+            with open(path, "rb") as file:
+                _check_machine(path, file.read(_HEADER.size))
+        except (OSError, struct.error, BackendUnavailable):
+            continue
+        check_loadable(path)
+        return
+
+
+def linker_folders() -> list[str]:
+    """Return the folders of `LD_LIBRARY_PATH`, where an empty entry is the working directory."""
+    text = os.environ.get("LD_LIBRARY_PATH", "")
+    return [folder or os.curdir for folder in text.replace(";", ":").split(":")] if text else []
 
 
 def run_path(path: str) -> list[str]:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, overload
 
-from tenplug.plugin._elf import check_loadable
+from tenplug.plugin._elf import check_first_match, check_loadable, linker_folders
 from tenplug.plugin._errors import BackendUnavailable
 
 if TYPE_CHECKING:
@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 
 journal: list[dict[str, Any]] = []
 """Each request so far, for `tenplug doctor`: its `name`, `path`, `problem` and what was `tried`."""
+
+
+class _StaysLoaded(BackendUnavailable):
+    """A rejected copy that cannot be unloaded. Dependents would bind to it, and not to the next."""
 
 
 @overload
@@ -74,13 +78,17 @@ def load_library(
     candidates = [path for path in paths if os.path.exists(path)]
     if os.sep not in name:
         candidates.append(name)  # The dynamic linker does its own search for a bare name.
+        paths += _linker_paths(name)
 
-    faults = []
+    faults: list[BackendUnavailable] = []
     for candidate in candidates:
         try:
             library = _open(candidate, symbols, version, global_symbols)
         except FileNotFoundError:
             continue
+        except _StaysLoaded as fault:
+            faults.insert(0, fault)
+            break
         except BackendUnavailable as fault:
             faults.append(fault)
         else:
@@ -135,6 +143,8 @@ def _open(
 
     if os.sep in path:
         check_loadable(path)
+    else:
+        check_first_match(_linker_paths(path))
     try:
         library = ctypes.CDLL(path, _mode(global_symbols=False))
     except OSError as error:
@@ -144,6 +154,26 @@ def _open(
             raise FileNotFoundError(path) from error
         raise explain(str(error), path) from error
 
+    try:
+        _check_version(library, path, symbols, version)
+    except BackendUnavailable as fault:
+        if _unload(library, path):
+            raise
+        reason = f"{fault.reason}; it cannot be unloaded, so no other copy can take its place"
+        raise _StaysLoaded(reason, fault.fix, state=fault.state) from None
+    except Exception:
+        _unload(library, path)
+        raise
+    # Symbols cannot be made private again, so only a copy that has passed may share them.
+    return ctypes.CDLL(path, _mode(global_symbols)) if global_symbols else library
+
+
+def _check_version(
+    library: CDLL,
+    path: str,
+    symbols: Sequence[str],
+    version: tuple[Callable[[CDLL], Sequence[int]], Sequence[int]] | None,
+) -> None:
     upgrade = f"Install a newer {os.path.basename(path)}."
     missing = [symbol for symbol in symbols if not hasattr(library, symbol)]
     if missing:
@@ -152,8 +182,22 @@ def _open(
     if version and (found := tuple(version[0](library))) < (needed := tuple(version[1])):
         reason = f"{path} is version {_dotted(found)}, and {_dotted(needed)} or newer is needed"
         raise BackendUnavailable(reason, upgrade, state="wrong version")
-    # Symbols cannot be made private again, so only a copy that has passed may share them.
-    return ctypes.CDLL(path, _mode(global_symbols)) if global_symbols else library
+
+
+def _unload(library: CDLL, path: str) -> bool:
+    """Close a library, and return whether it has left the process."""
+    import _ctypes
+
+    _ctypes.dlclose(library._handle)
+    try:
+        _ctypes.dlclose(_ctypes.dlopen(path, os.RTLD_NOLOAD))
+    except OSError:
+        return True
+    return False
+
+
+def _linker_paths(name: str) -> list[str]:
+    return [os.path.join(folder, name) for folder in linker_folders()]
 
 
 def _import(module_name: str, path: str) -> ModuleType:

@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tenplug.plugin._elf import check_loadable, dynamic_names, run_path
+from tenplug.plugin._elf import check_loadable, dynamic_names, linker_folders, run_path
 from tenplug.plugin._errors import BackendUnavailable
 
 # The wordings are glibc's, then musl's, then those of macOS.
@@ -81,7 +81,7 @@ def not_found(
         searched = [str(Path(name).parent)]
         where = searched[0]
     else:
-        chosen = [*folders, *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))]
+        chosen = [*folders, *linker_folders()]
         searched = [*chosen, *_system_folders()]
         where = " or ".join(filter(None, (", ".join(chosen), "the system's library folders")))
 
