@@ -1,4 +1,5 @@
 import codecs
+import os
 import tomllib
 
 import pytest
@@ -99,3 +100,14 @@ def test_a_setting_that_will_not_do_what_was_meant_gets_a_warning(box):
     stderr = box.command("config", "set", "backend", "cdua", TENPLUG_BACKEND="cpu").stderr
     assert "Did you mean 'cuda'?" in stderr
     assert "TENPLUG_BACKEND sets backend to cpu" in stderr
+
+
+def test_a_file_keeps_its_owner_or_refuses_if_it_is_read_only(box):
+    path = box.write(box.user_settings, "strict = false\n")
+    path.chmod(0o444)
+    if privileged := os.geteuid() == 0:
+        os.chown(path, 1234, 1234)
+    before = path.stat()
+    process = box.command("config", "set", "strict", "true")
+    assert (process.returncode == 0, "true" in path.read_text()) == (privileged, privileged)
+    assert (path.stat().st_uid, path.stat().st_gid) == (before.st_uid, before.st_gid)

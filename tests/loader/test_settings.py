@@ -121,3 +121,17 @@ def test_xdg_variables_move_the_users_files(box):
     assert outcome.value == "toy"
     assert len(list((box.root / "cache/tenplug").iterdir())) == 1
     assert list(box.home.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "tool = {other = 1, tenplug = {strict = true}}",
+        "tool = {tenplug.strict = true}",
+        "tool.tenplug.strict = true",
+        "[tool]\ntenplug = {strict = true}",
+    ],
+)
+def test_a_pyproject_may_spell_the_table_in_any_way(box, content):
+    box.write(box.project / "pyproject.toml", content)
+    assert box.evaluate("loader.setting('strict')").value is True

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import stat
 import sys
 
 SETTINGS_FILE = "tenplug.toml"
@@ -38,19 +36,9 @@ def _user_folder(kind: str) -> str | None:
 
 
 def write_atomically(path: str, data: bytes) -> None:
-    """Replace a file so that readers see all of the old or all of the new. Links and modes stay."""
-    path = os.path.realpath(path)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    temporary = f"{path}.{os.urandom(6).hex()}.tmp"
-    try:
-        with open(temporary, "xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
+    """Replace a file as `replacing` does, making its folder if need be."""
+    from tenplug.loader._atomic import replacing
+
+    os.makedirs(os.path.dirname(os.path.realpath(path)), exist_ok=True)
+    with replacing(path) as temporary, open(temporary, "wb") as file:
+        file.write(data)

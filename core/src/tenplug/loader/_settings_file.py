@@ -18,7 +18,11 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_MENTION = r"""(?m)tool["']?\s*\.\s*["']?tenplug\b|^\s*["']?tenplug["']?\s*[.=]"""
+_MENTION = (
+    r"""(?m)tool["']?\s*\.\s*["']?tenplug\b"""
+    r"""|^\s*["']?tenplug["']?\s*[.=]"""
+    r"""|^\s*["']?tool["']?\s*="""
+)
 
 
 class SettingsFile:
