@@ -113,3 +113,6 @@ def test_settings_that_would_stop_a_program_are_reported_with_the_backends(box, 
     assert error in message
     assert document["backends"][0]["state"] == "available"
     assert error in box.command("doctor").stdout
+    required = box.command("doctor", "--require", "cpu")
+    assert required.returncode == 1
+    assert error in required.stderr

@@ -99,28 +99,50 @@ def test_wrong_queries_list_what_is_valid():
             wrong()
 
 
-def test_asking_initialises_and_loads_nothing(program):
-    source = """
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: hal.get_device_name(0, "GPU"),
+        lambda: hal.memory_allocated("GPU"),
+        lambda: hal.set_memory_limit(1, "GPU"),
+        lambda: hal.current_stream("GPU"),
+    ],
+)
+def test_a_device_of_a_backend_that_is_not_installed_is_a_value_error(ask):
+    with pytest.raises(ValueError, match=r"not usable: its plugin is not installed\. [A-Z]"):
+        ask()
+
+
+@pytest.mark.parametrize(
+    ("target", "message"), [("deferred:2", "Valid ids: 0, 1"), ("deferred:-1", "one index")]
+)
+def test_memory_queries_check_the_index(target, message):
+    with pytest.raises(ValueError, match=message):
+        hal.memory_allocated(target)
+
+
+@pytest.mark.parametrize(("target", "default"), [("deferred", "reference"), (None, "deferred")])
+def test_asking_initialises_and_loads_nothing(program, target, default):
+    source = f"""
         import sys
         from tenplug import hal
-        hal.get_device_properties(1, "deferred"), hal.get_arch_list("deferred")
-        print(hal.is_initialized("deferred"), "deferred_backend" in sys.modules)
-        hal.memory_stats("deferred")
-        print(hal.is_initialized("deferred"))
-        tp.ones(1, device="deferred")
-        print(hal.is_initialized("deferred"))
+        target = {target!r}
+        assert hal.is_available(target) and hal.device_count(target) == 2
+        assert hal.get_device_properties(1, target).name == "Deferred 1"
+        assert hal.get_arch_list(target) == ["d1"]
+        assert not any(hal.memory_stats(target).values())
+        assert hal.memory_summary(target).startswith("Memory of deferred:0")
+        hal.empty_cache(target), hal.reset_peak_memory_stats(target)
+        print(hal.is_initialized(target), "deferred_backend" in sys.modules)
+        tp.ones(1, device=target)
+        print(hal.is_initialized(target))
     """
-    assert program(source, TENPLUG_BACKEND="reference").split() == [
-        "False",
-        "False",
-        "False",
-        "True",
-    ]
+    assert program(source, TENPLUG_BACKEND=default).split() == ["False", "False", "True"]
 
 
 def test_fork_works_after_queries_and_explains_itself_after_work(program):
     source = """
-        import os, warnings
+        import os, sys, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
 
         def in_child(work):
@@ -132,7 +154,8 @@ def test_fork_works_after_queries_and_explains_itself_after_work(program):
                 os._exit(0)
             os.wait()
 
-        tp.hal.device_count(), tp.hal.get_device_name()
+        tp.hal.device_count(), tp.hal.get_device_name(), tp.hal.memory_allocated()
+        assert "deferred_backend" not in sys.modules
         in_child(lambda: tp.ones(3).sum().item())
         x = tp.ones(3) + 1
         for work in (lambda: x + 1, lambda: tp.ones(3), x.tolist):

@@ -23,7 +23,16 @@ def note(event):
         log.write(f"{name} {{event}} {{os.getpid()}}\\n")
 
 class ToyHal(Hal):
-    allocate = view = upload = download = None
+    view = None
+
+    def allocate(self, stream, nbytes):
+        return bytearray(nbytes)
+
+    def upload(self, stream, source, buffer):
+        buffer[:] = source
+
+    def download(self, stream, buffer, destination):
+        destination[:] = buffer
 
     def devices(self):
         return [DeviceInfo("Toy", 2**31, "toy1", (1, 2), {{"lanes": 4}})]

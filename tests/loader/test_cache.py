@@ -31,6 +31,7 @@ def test_a_crash_or_a_refusal_at_import_is_remembered_for_some_minutes(box, code
 def test_an_old_crash_below_the_chosen_backend_costs_no_child(box):
     box.install("toy", 5, hal=SEGFAULT)
     box.install("cpu", 10)
+    assert box.status("toy")["state"] == "crashed"
     assert [box.choose().value, box.choose(LATER).value] == ["cpu", "cpu"]
     assert len(box.pids("toy", "import")) == 1
 
@@ -94,6 +95,73 @@ def test_replacing_a_library_that_the_plugin_loads_by_itself_voids_it(box):
     assert box.status("toy")["state"] == "available"
     box.compile(library, "__attribute__((constructor)) void start() { __builtin_trap(); }")
     assert box.status("toy")["state"] == "crashed"
+
+
+def test_a_driver_that_appears_on_the_linkers_path_voids_it(box):
+    box.install("toy", hal="load_library('libtoy.so.1', driver=True)")
+    folder = box.root / "driver"
+    assert box.status("toy", LD_LIBRARY_PATH=folder)["state"] == "no driver"
+    box.compile(folder / "libtoy.so.1", "")
+    assert box.status("toy", LD_LIBRARY_PATH=folder)["state"] == "available"
+    box.write(folder / "notes.txt", "")
+    assert probes(box, LD_LIBRARY_PATH=folder) == 0
+
+
+@pytest.mark.parametrize("shadowed", ["libtoy.so", "libsdk.so"])
+def test_a_library_that_shadows_one_in_use_voids_it(box, shadowed):
+    needed = box.compile(box.root / "b/libsdk.so", "int answer() { return 1; }")
+    box.compile(box.root / "b/libtoy.so", "int answer(); int ask() { return answer(); }", needed)
+    box.install("toy", hal="load_library('libtoy.so')")
+    path = f"{box.root}/a:{box.root}/b"
+    assert box.status("toy", LD_LIBRARY_PATH=path)["state"] == "available"
+    trap = "__attribute__((constructor)) int answer() { __builtin_trap(); }"
+    box.compile(box.root / "a" / shadowed, trap)
+    assert box.status("toy", LD_LIBRARY_PATH=path)["state"] == "crashed"
+
+
+def test_editing_a_module_outside_the_plugins_package_voids_it(box):
+    module = box.write(box.site / "toy_extras.py", "")
+    box.install("toy", hal="import toy_extras")
+    assert [probes(box), probes(box)] == [1, 0]
+    module.write_text(f"import ctypes; {SEGFAULT}")
+    assert box.status("toy")["state"] == "crashed"
+
+
+def test_a_device_that_would_not_open_is_tried_again_after_some_minutes(box):
+    box.install("toy", extra=f"def busy(self, index): {NO_DEVICE}\nToyHal.open = busy")
+    assert [probes(box), probes(box), probes(box, LATER)] == [1, 0, 1]
+
+
+def test_metadata_beside_the_script_does_not_count(box):
+    box.install("toy")
+    (box.site / "app-1.0.dist-info").mkdir()
+    assert probes(box) == 1
+    for name in ("app", "other"):
+        (box.project / f"{name}.egg-info").mkdir()
+    assert probes(box) == 0
+
+
+def test_it_does_for_a_plugin_that_lives_there(box):
+    box.install("toy", site=box.project)
+    assert [probes(box), probes(box)] == [1, 0]
+    (box.project / "sdk-1.0.dist-info").mkdir()
+    assert probes(box) == 1
+
+
+def test_the_doctor_drops_the_failures_of_other_environments_and_a_start_does_not(box):
+    box.install("toy", info="environment=('TOYS',)", preflight=NO_DEVICE)
+    assert [probes(box, TOYS=visible) for visible in (0, 1, 0, 1)] == [1, 1, 0, 0]
+    box.command("doctor", TOYS=0)
+    assert [probes(box, TOYS=visible) for visible in (0, 1)] == [0, 1]
+
+
+def test_a_read_only_entry_in_a_writable_folder_is_replaced(box):
+    box.install("toy")
+    probes(box)
+    [entry] = box.cache.iterdir()
+    entry.chmod(0o444)
+    box.install("toy", version="1.1")
+    assert [probes(box), probes(box)] == [1, 0]
 
 
 def test_a_cache_filled_in_an_image_survives_the_rounding_of_file_times(box):

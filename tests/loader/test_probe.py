@@ -59,6 +59,30 @@ def test_a_crash_while_listing_devices(box):
     assert box.status("toy")["reason"].endswith("while listing its devices")
 
 
+@pytest.mark.parametrize(
+    ("method", "code", "cause"),
+    [
+        ("open", SEGFAULT, "SIGSEGV (segmentation fault) while opening device 0"),
+        ("open", NO_DEVICE, "no toy is plugged in"),
+        ("allocate", "raise MemoryError('full')", "MemoryError: full"),
+        ("upload", SEGFAULT, "while copying to and from device 0"),
+        ("download", "pass", "gave back other bytes"),
+    ],
+)
+def test_a_device_that_fails_at_first_use_is_a_failover(box, method, code, cause):
+    box.install("toy", extra=f"def fail(*arguments): {code}\nToyHal.{method} = fail")
+    outcome = box.choose(TENPLUG_BACKEND="toy")
+    assert outcome.value == "cpu"
+    assert cause in outcome.warning
+    assert box.command("doctor", "--require", "toy").returncode == 1
+
+
+def test_auto_does_not_start_a_plugin_below_one_that_works(box):
+    box.install("below", 5, preflight=f"note('preflight'); {HANG}")
+    assert box.choose().value == "cpu"
+    assert box.pids("below", "preflight") == []
+
+
 def test_a_hang_is_a_failover_and_leaves_no_process(box):
     lock = box.write(box.root / "lock", "")
     hold = f"import fcntl; file = open({str(lock)!r}); fcntl.flock(file, fcntl.LOCK_EX)"
@@ -146,7 +170,11 @@ def test_without_a_child_plugins_are_tried_here(box, setup):
 def test_a_daemon_without_input_that_ignores_its_children(box):
     box.install("toy", hal=SEGFAULT)
     setup = "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.close(0)"
-    assert box.choose(setup).value == "cpu"
+    outcome = box.choose(setup)
+    assert outcome.value == "cpu"
+    assert "SIGSEGV" in outcome.warning
+    box.install("toy", hal="os._exit(3)")
+    assert "it ended while running tenplug_hal" in box.choose(setup).warning
 
 
 def test_the_child_does_not_run_the_users_script(box):

@@ -7,6 +7,10 @@ def hook(name, answer, arguments=""):
     return f"@hookimpl\ndef {name}({arguments}): return {answer}"
 
 
+def device(fields):
+    return f"ToyHal.devices = lambda self: [DeviceInfo('Toy', {fields})]"
+
+
 def identity(arguments):
     return hook("tenplug_backend", f"BackendInfo({arguments})")
 
@@ -44,6 +48,12 @@ def test_refused_before_native_code_runs(box, extra, reason):
         (hook("tenplug_hal", "Hal()"), "abstract"),
         ("ToyHal.host_memory = True", "ToyHal sets host_memory but has no host_view"),
         ("ToyHal.devices = lambda self: ['toy']", "DeviceInfo from Hal.devices, got str"),
+        (device("capability=8"), "DeviceInfo.capability must be two ints or None, not 8"),
+        (device("capability='80'"), "DeviceInfo.capability must be two ints or None, not '80'"),
+        (device("capability=(8, 0, 1)"), "DeviceInfo.capability must be two ints"),
+        (device("architecture=90"), "str from DeviceInfo.architecture, got int"),
+        (device("details=None"), "Mapping from DeviceInfo.details, got NoneType"),
+        (device("details={1: 2}"), "str from the keys of DeviceInfo.details, got int"),
         (hook("tenplug_ops", ["add"]), "expected Mapping from tenplug_ops, got list"),
         (hook("tenplug_nn", {"softmax": 3}), "names to callables, not 'softmax' to 3"),
     ],
@@ -100,3 +110,12 @@ def test_dlopen_flags_that_a_plugin_leaves_behind_are_restored(box, ending):
     )
     before, chosen, after = outcome.value
     assert (chosen, after) == ("reference" if ending else "toy", before)
+
+
+@pytest.mark.parametrize("base", ["Exception", "OSError", "BackendUnavailable"])
+def test_an_error_that_cannot_be_printed_is_still_a_failover(box, base):
+    odd = f"class Odd({base}):\n def __init__(self): pass\n def __str__(self): return self.text"
+    box.install("toy", at_import=odd, hal="raise Odd")
+    outcome = box.choose(TENPLUG_PROBE=0)
+    assert outcome.value == "reference"
+    assert "it raised Odd." in outcome.warning

@@ -121,8 +121,26 @@ def test_cpu_stands_for_the_reference_only_while_it_is_not_installed(box):
     box.install("cpu", 10, hal=BROKEN)
     assert "upside down" in box.evaluate("loader.load('cpu')").error
     box.uninstall("toy-cpu")
-    outcome = box.evaluate("[loader.describe('CPU').name, loader.load('cpu').name]")
-    assert (outcome.value, outcome.warnings) == (["reference", "reference"], [])
+    names = "loader.describe('CPU', as_device=True).name, loader.load('cpu').name"
+    outcome = box.evaluate(f"[{names}, loader.describe('cpu').state]")
+    assert (outcome.value, outcome.warnings) == (["reference", "reference", "not installed"], [])
+
+
+def test_hal_does_not_call_the_reference_a_cpu_but_finds_its_memory_and_streams(box):
+    box.uninstall("toy-cpu")
+    setup = "from tenplug import hal; stream = hal.current_stream('CPU')"
+    asked = "hal.is_available('CPU'), hal.device_count('CPU'), hal.is_initialized('CPU')"
+    outcome = box.evaluate(f"[{asked}, hal.memory_allocated('CPU'), stream.device.type]", setup)
+    assert outcome.value == [False, 0, False, 0, "reference"]
+
+
+@pytest.mark.parametrize("wanted", ["auto", "toy,slow", "cuda"])
+def test_a_preview_is_the_choice_without_its_loading_or_its_warning(box, wanted):
+    box.install("toy", hal=BROKEN)
+    box.install("slow", 1)
+    outcome = box.evaluate("[loader.preview().name, loader.loaded()]", TENPLUG_BACKEND=wanted)
+    assert outcome.warnings == []
+    assert outcome.value == [box.choose(TENPLUG_BACKEND=wanted).value, []]
 
 
 def test_a_plugins_own_name_comes_before_an_alias(box):
@@ -132,8 +150,9 @@ def test_a_plugins_own_name_comes_before_an_alias(box):
 
 def test_there_is_one_object_per_backend_and_no_device_is_opened(box):
     same = "loader.selected() is loader.load('CPU') is loader.load('cpu')"
-    assert box.evaluate(f"[{same}, [b.name for b in loader.loaded()]]").value == [True, ["cpu"]]
-    assert box.pids("cpu", "open") == []
+    outcome = box.evaluate(f"[{same}, [b.name for b in loader.loaded()]]")
+    assert outcome.value == [True, ["cpu"]]
+    assert outcome.pid not in box.pids("cpu", "open")
 
 
 def test_a_failed_use_keeps_the_choice_and_none_returns_to_the_settings(box):
@@ -184,17 +203,32 @@ def test_threads_that_race_load_once_and_warn_once(box):
     assert box.pids("cpu", "hal").count(outcome.pid) == 1
 
 
-def test_a_fork_while_another_thread_is_loading_does_not_hang(box):
-    box.install("toy", hal="sys.entered.set(); sys.release.wait()")
-    program = """
+FORK = """
 import signal, threading
+warnings.simplefilter("ignore")
 sys.entered, sys.release = threading.Event(), threading.Event()
-threading.Thread(target=loader.load, args=["toy"]).start()
+threading.Thread(target=loader.selected).start()
 sys.entered.wait()
 if os.fork() == 0:
     signal.alarm(60)
-    os._exit(7 if loader.use("cpu").name == "cpu" else 1)
-print(os.waitstatus_to_exitcode(os.wait()[1]))
+    print(loader.selected().name, flush=True)
+    os._exit(0)
+os.wait()
 sys.release.set()
+print(loader.selected().name)
 """
-    assert box.run("-c", PRELUDE + program, TENPLUG_PROBE=0).stdout == "7\n"
+
+
+@pytest.mark.parametrize("gap", ["at_import", "hal"])
+def test_a_fork_waits_for_a_thread_that_is_loading(box, gap):
+    box.install("toy", **{gap: "sys.entered.set(); time.sleep(0.3)"})
+    process = box.run("-c", PRELUDE + FORK, TENPLUG_PROBE=0)
+    assert (process.stdout, process.stderr) == ("toy\ntoy\n", "")
+
+
+@pytest.mark.parametrize("gap", ["at_import", "hal"])
+def test_a_fork_that_cannot_wait_leaves_the_child_the_other_backends(box, gap):
+    box.install("toy", **{gap: "sys.entered.set(); sys.release.wait()"})
+    impatient = "loader._registry.FORK_WAIT_SECONDS = 0.1"
+    process = box.run("-c", PRELUDE + impatient + FORK, TENPLUG_PROBE=0)
+    assert (process.stdout, process.stderr) == ("cpu\ntoy\n", "")

@@ -48,7 +48,7 @@ def checkup(required: Sequence[str]) -> Document:
     unmet = [name for name in required if reports[name].state != AVAILABLE]
     document: Document = plain(
         {
-            "ok": not unmet if required else chosen is not None,
+            "ok": chosen is not None and not unmet,
             "chosen": chosen,
             "chosen_by": settings["backend"]["source"],
             "unmet": unmet,
@@ -80,11 +80,8 @@ def _choice(settings: Document, reports: dict[str, Report]) -> tuple[str, list[s
 
     wanted = settings["backend"]
     search = Search(wanted["value"], wanted["source"], settings["strict"]["value"], report_on)
-    for name in search:
-        if report_on(name).state == AVAILABLE:
-            return name, search.warning(name).splitlines()
-        search.reject(name, report_on(name))
-    raise search.error()
+    name = search.first(report_on)
+    return name, search.warning(name).splitlines()
 
 
 def _backend(name: str, report: Report) -> Document:

@@ -17,7 +17,7 @@ _TRACE_LINES = 8
 
 
 def run(*, as_json: bool, require: Sequence[str]) -> int:
-    """Print the report. Fail if a required backend does not work or, without any, if none does."""
+    """Print the report. Fail if a program could not start, or a required backend does not work."""
     required = SETTINGS["backend"].parse(require, "--require") if require else ()
     document = checkup(required)
     print(json.dumps(document, indent=2) if as_json else "\n".join(_report(document)))
@@ -25,6 +25,9 @@ def run(*, as_json: bool, require: Sequence[str]) -> int:
         if backend["name"] in document["unmet"]:
             cause = sentences(backend["reason"], backend["fix"])
             print(f"tenplug: error: {backend['name']} is required: {cause}", file=sys.stderr)
+    if required:
+        for error in document["errors"]:
+            print(f"tenplug: error: {error}", file=sys.stderr)
     return 0 if document["ok"] else 1
 
 

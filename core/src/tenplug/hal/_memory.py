@@ -1,31 +1,45 @@
-"""Memory statistics and limits. A backend whose allocator keeps no statistics reports zeros."""
+"""Memory statistics and limits.
+
+A device that has not been used, or whose allocator keeps no statistics, reports zeros.
+"""
 
 from __future__ import annotations
 
-from tenplug.hal._device import Device
-from tenplug.hal._queries import target_device
+from tenplug import loader
+from tenplug.hal._device import Device, opened
+from tenplug.hal._queries import locate, target_device
 from tenplug.plugin import Memory, MemoryStats
 from tenplug.plugin._errors import BackendError
 
 Target = str | Device | None
 
 
-def _allocator(device: Device) -> Memory | None:
-    """Return the device's allocator, if it has one and has been used."""
-    hal = device._backend.hal
-    return hal if isinstance(hal, Memory) and device._state == "open" else None
+def _allocator(device_target: Target) -> tuple[Memory | None, int]:
+    """Return a device's allocator, if it has one and has been used, and its index."""
+    status, index = locate(device_target)
+    for device in opened():
+        hal = device._backend.hal
+        if (device.type, device.index) == (status.name, index) and isinstance(hal, Memory):
+            return hal, index
+    return None, index
 
 
 def _stats(device_target: Target) -> MemoryStats:
-    device = target_device(device_target)
-    allocator = _allocator(device)
-    return allocator.memory_stats(device.index) if allocator else MemoryStats()
+    allocator, index = _allocator(device_target)
+    return allocator.memory_stats(index) if allocator else MemoryStats()
 
 
 def _reset(device_target: Target, *, allocated: bool, reserved: bool) -> None:
-    device = target_device(device_target)
-    if allocator := _allocator(device):
-        allocator.reset_peaks(device.index, allocated, reserved)
+    allocator, index = _allocator(device_target)
+    if allocator:
+        allocator.reset_peaks(index, allocated, reserved)
+
+
+def _label(device_target: Target) -> str:
+    status, index = locate(device_target)
+    if any(backend.name == status.name for backend in loader.loaded()):
+        return str(target_device(device_target))
+    return status.name if len(status.devices) == 1 else f"{status.name}:{index}"
 
 
 def format_bytes(nbytes: float) -> str:
@@ -63,7 +77,7 @@ def memory_summary(device_target: Target = None) -> str:
     ]
     return "\n".join(
         [
-            f"Memory of {target_device(device_target)}",
+            f"Memory of {_label(device_target)}",
             *(f"{name:<10}{now:>12}{peak:>12}".rstrip() for name, now, peak in rows),
             f"{stats.allocations:,} allocations, {stats.cache_hits:,} of them from the cache",
         ]
@@ -107,9 +121,9 @@ def reset_max_memory_reserved(device_target: Target = None) -> None:
 
 def empty_cache(device_target: Target = None) -> None:
     """Give the memory that no tensor uses back to the system."""
-    device = target_device(device_target)
-    if allocator := _allocator(device):
-        allocator.empty_cache(device.index)
+    allocator, index = _allocator(device_target)
+    if allocator:
+        allocator.empty_cache(index)
 
 
 def set_memory_limit(nbytes: int | None, device_target: Target = None) -> None:

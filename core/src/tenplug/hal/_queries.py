@@ -1,4 +1,4 @@
-"""Questions about devices. Asking initialises none.
+"""Questions about devices. Asking initialises none, and neither chooses nor loads a backend.
 
 `device_target` is the name of an installed backend in any letter case, `GPU` and `Ascend`
 included. Left out, it is the backend of the current device, and `device_id` is then that device.
@@ -11,8 +11,9 @@ from types import SimpleNamespace
 from tenplug import loader
 from tenplug.hal import _context
 from tenplug.hal._device import Device, check_index, device, opened
+from tenplug.loader._wording import sentences
 from tenplug.plugin import DeviceInfo
-from tenplug.plugin._errors import BackendError
+from tenplug.plugin._errors import BackendError, DeviceError
 
 
 class DeviceProperties(SimpleNamespace):
@@ -24,18 +25,16 @@ def _check_target(device_target: object) -> None:
         raise TypeError(f"device_target must be a backend's name or None, not {device_target!r}.")
 
 
-def _status(device_target: str | None) -> loader.BackendStatus:
+def _status(device_target: str | None, *, as_device: bool = False) -> loader.BackendStatus:
     _check_target(device_target)
     if device_target is not None:
-        return loader.describe(device_target)
+        return loader.describe(device_target, as_device=as_device)
     scoped = _context.current().device
-    return loader.backend() if scoped is None else loader.describe(scoped.type)
+    return loader.preview() if scoped is None else loader.describe(scoped.type)
 
 
-def _info(device_id: int | None, device_target: str | None) -> DeviceInfo:
-    if not isinstance(device_id, int | None) or isinstance(device_id, bool):
-        raise TypeError(f"device_id must be an int, not {device_id!r}.")
-    status = _status(device_target)
+def _index(status: loader.BackendStatus, device_id: int | None) -> int:
+    """Return the id of a device that exists; by default the current one, or else the first."""
     if device_id is None:
         scoped = _context.current().device
         device_id = scoped.index if scoped and scoped.type == status.name else 0
@@ -43,20 +42,41 @@ def _info(device_id: int | None, device_target: str | None) -> DeviceInfo:
         check_index(status.name, device_id, len(status.devices))
     except ValueError as error:
         if status.reason:
-            error.args = (f"{error} It is not usable: {status.reason} {status.fix}".strip(),)
+            error.args = (sentences(str(error), f"It is not usable: {status.reason}", status.fix),)
         raise
-    return status.devices[device_id]
+    return device_id
+
+
+def _info(device_id: int | None, device_target: str | None) -> DeviceInfo:
+    if not isinstance(device_id, int | None) or isinstance(device_id, bool):
+        raise TypeError(f"device_id must be an int, not {device_id!r}.")
+    status = _status(device_target)
+    return status.devices[_index(status, device_id)]
+
+
+def locate(device_target: str | Device | None) -> tuple[loader.BackendStatus, int]:
+    """Return the backend and the index that a `device_target` stands for, without loading it."""
+    if isinstance(device_target, Device):
+        return loader.describe(device_target.type), device_target.index
+    index = None
+    if isinstance(device_target, str) and ":" in device_target:
+        name, _, number = device_target.partition(":")
+        if not number.strip().isdecimal():
+            raise DeviceError(
+                f"device_target {device_target!r} is not a backend's name and one index, as in"
+                " 'cuda:0'."
+            )
+        device_target, index = name, int(number)
+    status = _status(device_target, as_device=True)
+    return status, _index(status, index)
 
 
 def target_device(device_target: str | Device | None) -> Device:
     """Return the device that a function's `device_target` argument stands for."""
-    if isinstance(device_target, Device):
-        return device_target
-    _check_target(device_target)
-    named, scoped = device(device_target), _context.current().device
-    if scoped and scoped.type == named.type and ":" not in (device_target or ""):
-        return scoped
-    return named
+    if isinstance(device_target, Device | None):
+        return device(device_target)
+    status, index = locate(device_target)
+    return device(status.name, index)
 
 
 def is_available(device_target: str | None = None) -> bool:

@@ -17,12 +17,12 @@ from typing import Any
 from tenplug.loader._discovery import Plugin
 from tenplug.loader._fingerprint import Fingerprint, digest
 from tenplug.loader._places import cache_folder, write_atomically
-from tenplug.loader._status import FAULTS, UNTRIED, Report
+from tenplug.loader._status import AVAILABLE, FAULTS, UNTRIED, Report
 
 FAULT_SECONDS = 300
 """How long a fault is remembered. Its cause may pass, or be mended where no fingerprint looks."""
 
-_FORMAT = 1
+_FORMAT = 2
 _MOST_ENTRIES = 32
 
 _Entry = dict[str, Any]
@@ -48,13 +48,15 @@ def probed(
 
     fresh = probe(plugin, timeout, ranking=ranking)
     if fresh:
-        _store(plugin, fingerprint, fresh, timeout)
+        _store(
+            plugin, fingerprint, fresh, timeout, drop_failures=afresh or fresh.state == AVAILABLE
+        )
     return fresh
 
 
 def _is_current(entry: _Entry, report: Report, timeout: float) -> bool:
     # A plugin that gave up before it said who it is has not said what its verdict depends on.
-    if report.state in FAULTS or report.info is None:
+    if report.state in FAULTS or report.transient or report.info is None:
         return bool(
             abs(time.time() - entry["time"]) < FAULT_SECONDS and timeout <= entry["timeout"]
         )
@@ -68,7 +70,9 @@ def _find(plugin: Plugin, fingerprint: Fingerprint) -> _Entry | None:
     return None
 
 
-def _store(plugin: Plugin, fingerprint: Fingerprint, report: Report, timeout: float) -> None:
+def _store(
+    plugin: Plugin, fingerprint: Fingerprint, report: Report, timeout: float, *, drop_failures: bool
+) -> None:
     digests = [fingerprint.under(report), fingerprint.under(report, whole_seconds=True)]
     entry = {
         "digests": digests,
@@ -77,11 +81,15 @@ def _store(plugin: Plugin, fingerprint: Fingerprint, report: Report, timeout: fl
         "report": report.to_json(),
     }
     others = [other for other in _entries(plugin) if other["digests"] != digests]
+    if drop_failures:  # Whatever was mended may have been their cause too.
+        others = [other for other in others if other["report"]["state"] in (AVAILABLE, UNTRIED)]
     entries = [entry, *others][:_MOST_ENTRIES]
     body = json.dumps(entries)
     _unwritten[plugin] = entries
     if path := _path(plugin):
         with contextlib.suppress(OSError):
+            if os.path.exists(path) and not os.access(path, os.W_OK):
+                os.unlink(path)  # Another user's, in a folder that is shared.
             write_atomically(path, f"{digest(body)}\n{body}".encode())
             del _unwritten[plugin]
 

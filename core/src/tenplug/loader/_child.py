@@ -7,9 +7,11 @@ import importlib.util
 import json
 import os
 import resource
+import sys
 from typing import Any
 
 from tenplug.loader._discovery import Plugin
+from tenplug.loader._fingerprint import module_files
 from tenplug.loader._registration import Registration
 from tenplug.loader._status import UNTRIED, Report
 
@@ -48,14 +50,14 @@ def main(request: str) -> None:
     faulthandler.dump_traceback_later(min(timeout, 1e6) + _GRACE_SECONDS, exit=True)
 
     registration = _Narrated(plugin)
-    before = _mapped_libraries()
+    libraries, modules = _mapped_libraries(), set(sys.modules)
     try:
         registration.identify()
-        if ranking and registration.info and registration.info.priority is None:
-            report = Report(UNTRIED, info=registration.info)
-        else:
-            report = registration.start()
-        report = report._replace(mapped=tuple(sorted(_mapped_libraries() - before)))
+        if not ranking:
+            registration.try_device()
+        report = registration.report or Report(UNTRIED, info=registration.info)
+        files = module_files(plugin, set(sys.modules) - modules)
+        report = report._replace(mapped=(*sorted(_mapped_libraries() - libraries), *files))
         registration.send(report=report.to_json(), done=True)
     except KeyboardInterrupt:
         registration.send(interrupted=True, done=True)

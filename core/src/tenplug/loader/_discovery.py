@@ -48,10 +48,16 @@ BUILT_IN = Plugin(REFERENCE, "tenplug.reference", "tenplug")
 
 
 class Installed(NamedTuple):
-    """The plugins by name, and where the metadata of every distribution is."""
+    """What is on `sys.path`.
+
+    Attributes:
+        distributions: Where the metadata of every distribution is, hidden copies included.
+        script_folder: The folder that is there only because of how Python was started, if any.
+    """
 
     plugins: dict[str, Plugin]
     distributions: tuple[str, ...]
+    script_folder: str | None
 
 
 def installed() -> Installed:
@@ -73,16 +79,22 @@ def search_path() -> tuple[str, ...]:
     return tuple(entry for entry in sys.path if isinstance(entry, str))
 
 
+def distribution_key(location: str) -> str:
+    """Return the name in the location of a distribution, as its package is usually spelt."""
+    return os.path.basename(location).partition("-")[0].removesuffix(".egg").lower()
+
+
 @lru_cache(maxsize=1)
 def _scan(path: tuple[str, ...]) -> Installed:
     plugins = {REFERENCE: BUILT_IN}
-    locations: dict[str, str] = {}
+    locations, seen = set(), set()
     for stem, location, read in _distributions(path):
+        locations.add(location)
         # As with imports, the first copy of a distribution hides the others.
         key = stem.lower().replace("-", "_").replace(".", "_")
-        if key in locations:
+        if key in seen:
             continue
-        locations[key] = location
+        seen.add(key)
         for name, target in _entry_points(read("entry_points.txt") or ""):
             fields = read("METADATA") or read("PKG-INFO") or ""
             distribution, version = _field(fields, "Name") or stem, _field(fields, "Version")
@@ -90,7 +102,15 @@ def _scan(path: tuple[str, ...]) -> Installed:
                 plugins[name] = Plugin(name, target, distribution, version, location)
             elif (first.distribution, first.target) != (distribution, target):
                 plugins[name] = first._replace(rivals=(*first.rivals, distribution))
-    return Installed(dict(sorted(plugins.items())), tuple(sorted(locations.values())))
+    return Installed(dict(sorted(plugins.items())), tuple(sorted(locations)), _script_folder(path))
+
+
+def _script_folder(path: tuple[str, ...]) -> str | None:
+    try:
+        first, *others = map(os.path.abspath, path)
+    except (OSError, ValueError):  # The working directory is gone, or the path is empty.
+        return None
+    return None if sys.flags.safe_path or first in others else first
 
 
 def _distributions(path: tuple[str, ...]) -> Iterator[tuple[str, str, _Reader]]:

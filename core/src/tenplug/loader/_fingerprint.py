@@ -10,8 +10,9 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator
 
-from tenplug.loader._discovery import Plugin, installed
+from tenplug.loader._discovery import Plugin, distribution_key, installed
 from tenplug.loader._status import Report
+from tenplug.plugin._elf import linker_folders
 
 _LINKER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH")
 _LINKER_CACHE = "/etc/ld.so.cache"
@@ -31,7 +32,9 @@ class Fingerprint:
     def __init__(self, plugin: Plugin) -> None:
         paths = [f"{plugin.metadata}/RECORD", _LINKER_CACHE, *_code_of(plugin.package)]
         self._stamps = [_stamp(path) for path in paths]
-        self._facts = (plugin, installed().distributions, sys.version, _machine())
+        self._stamp = functools.cache(_stamp)  # The reports in one file name much the same paths.
+        libraries = [_libraries_in(folder) for folder in linker_folders()]
+        self._facts = digest((plugin, _distributions(plugin), libraries, sys.version, _machine()))
 
     def under(self, report: Report, *, whole_seconds: bool = False) -> str:
         """Return the digest, with the variables and files added that `report` depends on.
@@ -42,7 +45,7 @@ class Fingerprint:
         variables = (*_LINKER_VARIABLES, *(report.info.environment if report.info else ()))
         tried = (path for library in report.libraries for path in library["tried"])
         paths = (*(report.info.files if report.info else ()), *report.mapped, *tried)
-        stamps = [*self._stamps, *map(_stamp, paths)]
+        stamps = [*self._stamps, *map(self._stamp, paths)]
         if whole_seconds:
             stamps = [(path, content, time - time % 10**9) for path, content, time in stamps]
         return digest((self._facts, stamps, [os.environ.get(name) for name in variables]))
@@ -51,6 +54,43 @@ class Fingerprint:
 def digest(value: object) -> str:
     """Return 64 bits of hash that are the same in every process, without loading OpenSSL."""
     return importlib.util.source_hash(ascii(value).encode()).hex()
+
+
+def module_files(plugin: Plugin, modules: Iterable[str]) -> list[str]:
+    """Return the files of those imported modules whose changes a fingerprint would not show."""
+    import inspect
+
+    others = (place for place in installed().distributions if place != plugin.metadata)
+    covered = {plugin.package, *sys.stdlib_module_names, *map(distribution_key, others)}
+    # Asking a lazy module for an attribute would run it.
+    files = (
+        inspect.getattr_static(sys.modules.get(name), "__file__", None)
+        for name in sorted(modules, key=lambda name: (name.count("."), name))
+        if name.partition(".")[0] not in covered
+    )
+    return [file for file in files if isinstance(file, str)][:_MOST_FILES]
+
+
+def _distributions(plugin: Plugin) -> list[str]:
+    """Leave out those beside the script, so that all programs and the doctor share an entry."""
+    _, distributions, script_folder = installed()
+    if os.path.dirname(plugin.metadata) == script_folder:
+        return list(distributions)
+    return [place for place in distributions if os.path.dirname(place) != script_folder]
+
+
+def _libraries_in(folder: str) -> str:
+    """Return a digest of their names: a new one may stand in for any that a plugin needs."""
+    try:
+        status = os.stat(folder)
+        return _listing(folder, status.st_ino, status.st_mtime_ns)
+    except OSError:
+        return digest([])
+
+
+@functools.lru_cache
+def _listing(folder: str, *_version: int) -> str:
+    return digest(sorted(name for name in os.listdir(folder) if ".so" in name))
 
 
 def _stamp(path: str) -> tuple[str, object, int]:

@@ -28,6 +28,15 @@ _INHERITED_FLAGS = {
     "no_user_site": "-s",
     "dont_write_bytecode": "-B",
 }
+_FATAL_ERRORS = {
+    "Segmentation fault": signal.SIGSEGV,
+    "Illegal instruction": signal.SIGILL,
+    "Bus error": signal.SIGBUS,
+    "Floating": signal.SIGFPE,
+    "Aborted": signal.SIGABRT,
+}
+"""How `faulthandler` starts to name each signal."""
+
 _POLL_SECONDS = 0.05
 _KEPT_OUTPUT_BYTES = 1 << 15
 _KEPT_OUTPUT_LINES = 40
@@ -36,7 +45,7 @@ _KEPT_OUTPUT_LINES = 40
 def probe(plugin: Plugin, timeout: float, *, ranking: bool = False) -> Report | None:
     """Return how loading `plugin` goes, or None if no child process can tell.
 
-    With `ranking`, a plugin that has no priority is only identified.
+    With `ranking`, the plugin is only identified.
     """
     if not _can_start_python():
         return None
@@ -67,6 +76,9 @@ def probe(plugin: Plugin, timeout: float, *, ranking: bool = False) -> Report | 
         return Report.from_json(last["report"])
     if not messages and status is not None:
         return None  # It never reached the plugin, which is thus not to blame.
+    if status == 0:  # Also what `subprocess` says of a child that something else has reaped.
+        fatal = (s for text, s in _FATAL_ERRORS.items() if f"Fatal Python error: {text}" in output)
+        status = -next(fatal, 0)
     reason, fix = _cause_of_death(plugin, status, timeout, last.get("stage", "starting Python"))
     if status is not None and (words := _last_words(output)):
         reason = f"{reason}, after printing {words!r}"
@@ -126,6 +138,8 @@ def _cause_of_death(
             f"it timed out after {timeout:g} s while {stage}",
             "Check the device and its driver. If it is only slow, raise TENPLUG_PROBE_TIMEOUT.",
         )
+    if status == 0 and signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
+        return f"it ended while {stage}", reinstall(plugin)
     if status >= 0:
         return f"it exited with status {status} while {stage}", reinstall(plugin)
     name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")

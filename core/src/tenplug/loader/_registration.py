@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -30,6 +31,7 @@ from tenplug.plugin import (
 _T = TypeVar("_T")
 
 _HOOKS = tuple(name for name in vars(_hooks) if name.startswith("tenplug_"))
+_SAMPLE = bytes(range(64))
 
 
 class Backend:
@@ -75,6 +77,7 @@ class Registration:
         self.backend: Backend | None = None
         self._manager = pluggy.PluginManager("tenplug")
         self._libraries: list[dict[str, Any]] = []
+        self._thread: int | None = None
 
     def enter(self, stage: str) -> None:
         """Note that more of the plugin's code is about to run."""
@@ -109,6 +112,29 @@ class Registration:
         assert self.report
         return self.report
 
+    def try_device(self) -> None:
+        """Start, open device 0, and copy some bytes there and back. For the probe's child only."""
+        self.start()
+        if not self.backend:
+            return
+        hal, returned = self.backend.hal, bytearray(len(_SAMPLE))
+        with self._containing_failure(transient=True):
+            self.enter("opening device 0")
+            stream = hal.open(0)
+            self.enter("copying to and from device 0")
+            buffer = hal.allocate(stream, len(_SAMPLE))
+            hal.upload(stream, memoryview(bytearray(_SAMPLE)), buffer)
+            hal.download(stream, buffer, memoryview(returned))
+            if returned != _SAMPLE:
+                raise self._fault("device 0 gave back other bytes than were copied to it")
+
+    def after_fork(self) -> None:
+        """Give up if the plugin's code was running in a thread that this process does not have."""
+        if self._thread not in (None, threading.get_ident()):
+            reason = f"this process forked while another thread was {self.stage}"
+            fix = 'Load the backend before forking, or start workers with the "spawn" method.'
+            self.report, self.backend = Report("broken", reason, fix, self.info), None
+
     def _start(self) -> Report:
         assert self.info
         if (answer := self._call("tenplug_preflight")) is not None:
@@ -118,12 +144,9 @@ class Registration:
             raise self._fault(f"{type(hal).__name__} sets host_memory but has no host_view")
 
         self.enter("listing its devices")
-        devices = [self._expect("Hal.devices", device, DeviceInfo) for device in hal.devices()]
+        devices = [self._checked(device) for device in hal.devices()]
         if not devices:
             raise BackendUnavailable("it found no device", "Check that one is visible from here.")
-        for device in devices:
-            self._expect("DeviceInfo.name", device.name, str)
-            self._expect("DeviceInfo.total_memory", device.total_memory, int)
         architectures = tuple(map(str, hal.architectures()))
 
         offered = {**self._kernels("tenplug_ops"), **self._kernels("tenplug_nn")}
@@ -131,6 +154,21 @@ class Registration:
         ignored = tuple(sorted(offered.keys() - kernels.keys()))
         self.backend = Backend(self.info, hal, kernels, devices)
         return Report(AVAILABLE, "", "", self.info, tuple(devices), architectures, ignored)
+
+    def _checked(self, answer: object) -> DeviceInfo:
+        device = self._expect("Hal.devices", answer, DeviceInfo)
+        for field, kind in (("name", str), ("total_memory", int), ("architecture", str)):
+            self._expect(f"DeviceInfo.{field}", getattr(device, field), kind)
+        match device.capability:
+            case None:
+                pass
+            case (int(major), int(minor)):
+                device = device._replace(capability=(major, minor))
+            case wrong:
+                raise self._fault(f"DeviceInfo.capability must be two ints or None, not {wrong!r}")
+        for key in self._expect("DeviceInfo.details", device.details, Mapping):  # type: ignore[type-abstract]
+            self._expect("the keys of DeviceInfo.details", key, str)
+        return device
 
     def _ask_identity(self) -> BackendInfo:
         self.enter("running tenplug_backend")
@@ -201,24 +239,27 @@ class Registration:
         return BackendUnavailable(reason, fix, state="wrong version")
 
     @contextmanager
-    def _containing_failure(self) -> Iterator[None]:
+    def _containing_failure(self, *, transient: bool = False) -> Iterator[None]:
         flags, first_request = sys.getdlopenflags(), len(_library.journal)
+        self._thread = threading.get_ident()
         try:
             yield
         except KeyboardInterrupt:
             self.info = None  # Its checks may be unfinished, so the next attempt starts over.
             raise
-        except BackendUnavailable as refusal:
-            self.report = Report(refusal.state, refusal.reason, refusal.fix, self.info)
         except BaseException as error:  # A plugin may even call `sys.exit`.
-            self.report = self._diagnose(error)
+            self.report = self._diagnose(error)._replace(transient=transient)
         finally:
+            self._thread = None
             sys.setdlopenflags(flags)
         self._libraries += _library.journal[first_request:]
         if self.report:
             self.report = self.report._replace(libraries=tuple(self._libraries))
 
     def _diagnose(self, error: BaseException) -> Report:
+        if isinstance(error, BackendUnavailable) and hasattr(error, "state"):
+            return Report(error.state, error.reason, error.fix, self.info)
+
         import traceback
 
         from tenplug.plugin._link_errors import recognise
@@ -228,7 +269,7 @@ class Registration:
         if isinstance(error, ImportError) and (error.name or "").startswith("tenplug.plugin"):
             cause = self._too_new(reason)
         elif isinstance(error, ImportError | OSError):
-            cause = recognise(str(error), getattr(error, "path", None) or "")
+            cause = recognise(_text(error), getattr(error, "path", None) or "")
         cause = cause or BackendUnavailable(reason, reinstall(self.plugin), state="broken")
         trace = without_machinery(traceback.format_exception(error))
         return Report(cause.state, cause.reason, cause.fix, self.info, trace=trace)
@@ -247,6 +288,13 @@ def without_machinery(entries: Iterable[str]) -> str:
     return "".join(entry for entry in entries if not entry.startswith(ours))
 
 
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # Its `__str__` is the plugin's code too.
+        return ""
+
+
 def _summary(error: BaseException) -> str:
     """Return an error on one line, followed by the first cause that it was raised from."""
     root, seen = error, set()
@@ -254,5 +302,5 @@ def _summary(error: BaseException) -> str:
         seen.add(id(root))
         root = root.__cause__
     links = (error,) if root is error else (error, root)
-    texts = (f"{type(link).__name__}: {link}".removesuffix(": ") for link in links)
+    texts = (f"{type(link).__name__}: {_text(link)}".removesuffix(": ") for link in links)
     return " ".join(", caused by ".join(texts).split())

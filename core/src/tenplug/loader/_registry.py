@@ -13,37 +13,61 @@ from tenplug.loader._status import AVAILABLE, NOT_INSTALLED, UNTRIED, BackendSta
 from tenplug.loader._wording import did_you_mean, sentences
 from tenplug.plugin._errors import BackendError, UnknownBackendError
 
+FORK_WAIT_SECONDS = 10
+"""How long `fork` waits for a thread that is loading, which may in turn be waiting for it."""
+
 lock = threading.RLock()
 """Held while a plugin is tried or a backend is chosen. Replaced at `fork`, so never copy it."""
 
 _registrations: dict[str, Registration] = {}
 _by_spelling: dict[str, Backend] = {}
+_forking = threading.local()
 
 
-def _replace_lock() -> None:
-    # The thread that held the lock does not exist in the child.
+def before_fork() -> None:
+    """Let another thread finish loading: a child would wait for ever for its half-done imports.
+
+    Calling it again for the same `fork` does nothing.
+    """
+    if not hasattr(_forking, "locked"):
+        _forking.locked = lock.acquire(timeout=FORK_WAIT_SECONDS)
+
+
+def _after_fork_in_parent() -> None:
+    if vars(_forking).pop("locked", False):
+        lock.release()
+
+
+def _after_fork_in_child() -> None:
     global lock
     lock = threading.RLock()
+    vars(_forking).clear()
+    for registration in _registrations.values():
+        registration.after_fork()
 
 
-os.register_at_fork(after_in_child=_replace_lock)
+os.register_at_fork(
+    before=before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)
 
 
 def load(name: str) -> Backend:
     """Return the backend of a device that is named in code. There is no failover."""
     if isinstance(name, str) and (known := _by_spelling.get(name)):
         return known
-    resolved = _resolve(name)
-    outcome = attempt(resolved)
-    if isinstance(outcome, Report):
-        raise BackendError(f"{resolved} is not usable: {outcome.explanation}")
-    _by_spelling[name] = outcome
-    return outcome
+    resolved = _resolve(name, as_device=True)
+    if (report := attempt(resolved)).state != AVAILABLE:
+        raise BackendError(f"{resolved} is not usable: {report.explanation}")
+    backend = _by_spelling[name] = backend_of(resolved)
+    return backend
 
 
-def describe(name: str) -> BackendStatus:
-    """Return the status of the backend that `load(name)` would give, without loading it."""
-    resolved = _resolve(name)
+def describe(name: str, *, as_device: bool = False) -> BackendStatus:
+    """Return the status of a backend without loading it.
+
+    With `as_device`, it is the one that `load` would give, so "cpu" may stand for the reference.
+    """
+    resolved = _resolve(name, as_device=as_device)
     return status_of(resolved, examine(resolved))
 
 
@@ -65,15 +89,18 @@ def refresh() -> None:
         _by_spelling.clear()
 
 
-def attempt(name: str) -> Backend | Report:
-    """Load a backend if that is safe, or say why not."""
+def attempt(name: str) -> Report:
+    """Load a backend if that is safe, and say how it went."""
     with lock:
         report = examine(name)
-        if report.state != AVAILABLE:
-            return report
-        registration = _registration(name)
-        report = registration.start()
-        return registration.backend or report
+        return _registration(name).start() if report.state == AVAILABLE else report
+
+
+def backend_of(name: str) -> Backend:
+    """Return a backend that `attempt` has loaded."""
+    backend = _registrations[name].backend
+    assert backend
+    return backend
 
 
 def examine(name: str, *, ranking: bool = False, afresh_within: float = 0) -> Report:
@@ -83,8 +110,10 @@ def examine(name: str, *, ranking: bool = False, afresh_within: float = 0) -> Re
         ranking: Whether only its priority is wanted, so that the report may be `UNTRIED`.
         afresh_within: Seconds in which a new child tries it, whatever cache and settings say.
     """
+    if report := _outcome(name):  # Work on a loaded backend never waits for another's probe.
+        return report
     with lock:
-        if name in _registrations and (report := _registrations[name].report):
+        if report := _outcome(name):
             return report
         plugin = _plugin(name)
         if plugin is None or plugin.rivals:
@@ -123,17 +152,22 @@ def is_known(name: str) -> bool:
     return name in INSTALL_HINTS or _plugin(name) is not None
 
 
-def _resolve(spelling: str) -> str:
+def _outcome(name: str) -> Report | None:
+    return _registrations[name].report if name in _registrations else None
+
+
+def _resolve(spelling: str, *, as_device: bool) -> str:
     if not isinstance(spelling, str):
         raise TypeError(f"A backend's name must be a string, not {spelling!r}.")
-    if known := _by_spelling.get(spelling):
+    if (known := _by_spelling.get(spelling)) and (as_device or known.name != REFERENCE):
         return known.name
-    name = canonical(spelling, installed().plugins)
-    if not is_known(name):
-        refresh()
-    if not is_known(name):
-        raise UnknownBackendError(examine(name).explanation)
-    return REFERENCE if name == HOST and not _plugin(name) else name
+    with lock:
+        name = canonical(spelling, installed().plugins)
+        if not is_known(name):
+            refresh()
+        if not is_known(name):
+            raise UnknownBackendError(examine(name).explanation)
+        return REFERENCE if as_device and name == HOST and not _plugin(name) else name
 
 
 def _plugin(name: str) -> Plugin | None:

@@ -10,7 +10,7 @@ from tenplug.loader._discovery import installed
 from tenplug.loader._names import AUTO, HOST, INSTALL_HINTS, REFERENCE, canonical
 from tenplug.loader._registration import Backend
 from tenplug.loader._settings import DEFAULT, SETTINGS, lookup, reread_files, setting
-from tenplug.loader._status import ABSENT_HARDWARE, BackendStatus, Report
+from tenplug.loader._status import ABSENT_HARDWARE, AVAILABLE, BackendStatus, Report
 from tenplug.loader._wording import warn
 from tenplug.plugin._errors import BackendError, BackendWarning, UnknownBackendError
 
@@ -26,6 +26,18 @@ def backend() -> BackendStatus:
     """Return the status of the backend in use, choosing one if none has been chosen yet."""
     name = selected().name
     return _registry.status_of(name, _registry.examine(name))
+
+
+def preview() -> BackendStatus:
+    """Return the status of the backend in use, or of the one that would be chosen now.
+
+    This chooses and loads nothing, and leaves any warning to the real choice.
+    """
+    if _selected:
+        return backend()
+    with _registry.lock:
+        name = _search(None, None).first(_registry.examine)
+        return _registry.status_of(name, _registry.examine(name))
 
 
 def use(names: str | Sequence[str] | None, *, strict: bool | None = None) -> BackendStatus:
@@ -59,19 +71,19 @@ def _select_once() -> Backend:
 
 
 def _choose(names: str | Sequence[str] | None, strict: bool | None) -> Backend:
+    search = _search(names, strict)
+    name = search.first(_registry.attempt)
+    if message := search.warning(name):
+        warn(message, BackendWarning)
+    return _registry.backend_of(name)
+
+
+def _search(names: str | Sequence[str] | None, strict: bool | None) -> Search:
     wanted, source = (
         lookup("backend") if names is None else (SETTINGS["backend"].parse(names, "use"), "use")
     )
     strict = setting("strict") if strict is None else strict
-    search = Search(wanted, source, strict, partial(_registry.examine, ranking=True))
-    for name in search:
-        outcome = _registry.attempt(name)
-        if isinstance(outcome, Backend):
-            if message := search.warning(name):
-                warn(message, BackendWarning)
-            return outcome
-        search.reject(name, outcome)
-    raise search.error()
+    return Search(wanted, source, strict, partial(_registry.examine, ranking=True))
 
 
 class Search:
@@ -89,17 +101,13 @@ class Search:
         self._identify = identify
         self._rejected: dict[str, Report] = {}
 
-    def __iter__(self) -> Iterator[str]:
-        if not any(name == AUTO or _registry.is_known(name) for name in self.names):
-            raise UnknownBackendError(self._prefix + _registry.examine(self.names[0]).explanation)
-        for wanted in self.names if self._strict else [*self.names, AUTO]:
-            for name in self._by_priority() if wanted == AUTO else [wanted]:
-                if name not in self._rejected:
-                    yield name
-
-    def reject(self, name: str, report: Report) -> None:
-        """Note that a backend does not work."""
-        self._rejected[name] = report
+    def first(self, attempt: Callable[[str], Report]) -> str:
+        """Return the first backend that `attempt` finds available, or raise with every cause."""
+        for name in self._candidates():
+            if (report := attempt(name)).state == AVAILABLE:
+                return name
+            self._rejected[name] = report
+        raise self._error()
 
     def warning(self, chosen: str) -> str:
         """Return all that the user should hear about this choice, as one message or none."""
@@ -116,8 +124,15 @@ class Search:
             )
         return "\n".join(lines)
 
-    def error(self) -> BackendError:
-        """Return the error for a search in which nothing worked."""
+    def _candidates(self) -> Iterator[str]:
+        if not any(name == AUTO or _registry.is_known(name) for name in self.names):
+            raise UnknownBackendError(self._prefix + _registry.examine(self.names[0]).explanation)
+        for wanted in self.names if self._strict else [*self.names, AUTO]:
+            for name in self._by_priority() if wanted == AUTO else [wanted]:
+                if name not in self._rejected:
+                    yield name
+
+    def _error(self) -> BackendError:
         causes = "".join(f"\n  {name}: {r.explanation}" for name, r in self._rejected.items())
         limit = ", and strict mode allows no other" if self._strict else ""
         return BackendError(f"{self._prefix}none of these backends is usable{limit}:{causes}")
@@ -129,7 +144,7 @@ class Search:
                 continue
             report = self._identify(name)
             if report.info is None:
-                self.reject(name, report)
+                self._rejected[name] = report
             elif report.info.priority is not None:
                 priorities[name] = report.info.priority
         return sorted(priorities, key=lambda name: -priorities[name])

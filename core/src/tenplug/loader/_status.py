@@ -28,8 +28,9 @@ class Report(NamedTuple):
     Attributes:
         info: None if the plugin failed before it said who it is.
         libraries: What it asked `load_library` and `load_extension` for, and how that went.
-        mapped: The shared libraries that came into the probe's child with it.
+        mapped: The shared libraries and modules that came into the probe's child with it.
         trace: For its author: a traceback, or the last output of a child that died.
+        transient: Whether the failure may end with nothing else changing, as a busy device's does.
     """
 
     state: str
@@ -42,6 +43,7 @@ class Report(NamedTuple):
     libraries: tuple[dict[str, Any], ...] = ()
     mapped: tuple[str, ...] = ()
     trace: str = ""
+    transient: bool = False
 
     @property
     def explanation(self) -> str:
