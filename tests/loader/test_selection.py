@@ -232,3 +232,28 @@ def test_a_fork_that_cannot_wait_leaves_the_child_the_other_backends(box, gap):
     impatient = "loader._registry.FORK_WAIT_SECONDS = 0.1"
     process = box.run("-c", PRELUDE + impatient + FORK, TENPLUG_PROBE=0)
     assert (process.stdout, process.stderr) == ("cpu\ntoy\n", "")
+
+
+def test_a_fork_that_began_before_the_loader_was_imported_waits_too(box):
+    box.install("toy", at_import="time.sleep(1)")
+    program = """
+import os, signal, sys, threading, time, warnings
+warnings.simplefilter("ignore")
+os.register_at_fork(before=lambda: time.sleep(0.5))
+import tenplug as tp
+importing = threading.Event()
+class Slow:
+    def find_spec(self, name, *_):
+        if name == "tenplug.loader":
+            importing.set(), time.sleep(0.3)
+sys.meta_path.insert(0, Slow())
+threading.Thread(target=lambda: tp.backend()).start()
+importing.wait()
+if os.fork() == 0:
+    signal.alarm(60)
+    print(tp.backend().name, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    process = box.run("-c", program, TENPLUG_PROBE=0)
+    assert (process.stdout, process.stderr) == ("toy\n", "")

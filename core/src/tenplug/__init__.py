@@ -5,6 +5,7 @@ Importing this package loads nothing: each name is imported when it is first use
 """
 
 import os as _os
+import sys as _sys
 from _thread import RLock as _RLock
 from importlib import import_module as _import
 
@@ -68,9 +69,18 @@ __all__ = [*_SUBMODULES, *_HOME]
 # Two threads that enter a package through different modules can each see the other's half loaded,
 # and a child forked in the middle of an import would wait for ever. So first uses take turns.
 _turn = _RLock()
+
+
+def _before_fork() -> None:
+    _turn.acquire()
+    # A loader that was imported during that wait registered its own handler too late for this fork.
+    if wait := getattr(_sys.modules.get("tenplug.loader._registry"), "before_fork", None):
+        wait()
+
+
 if hasattr(_os, "register_at_fork"):
     _os.register_at_fork(
-        before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
+        before=_before_fork, after_in_parent=_turn.release, after_in_child=_turn.release
     )
 
 
