@@ -106,6 +106,34 @@ def test_an_event_does_not_report_a_later_error():
         stream.synchronize()
 
 
+def test_an_error_follows_its_result_to_another_stream_and_no_other_tensor():
+    table, index, second = tp.ones((10, 2)), tp.asarray([10]), hal.Stream()
+    with hal.Stream() as first:
+        good, bad = table + 1, table[index]
+    second.wait_stream(first)
+    with second:
+        table += bad
+    hal.default_stream().wait_stream(second)
+    assert good.sum().item() == 40
+    with pytest.raises(IndexError, match="index 10"):
+        second.synchronize()
+    first.synchronize()
+    assert table.sum().item() == 20
+
+
+def test_a_later_error_outlives_the_report_of_an_earlier_one():
+    table, indices = tp.ones((10, 2)), tp.asarray([10, 11])
+    with hal.Stream() as stream:
+        table[indices[:1]]
+        between = stream.record_event()
+        table[indices[1:]]
+    hal.default_stream().wait_stream(stream)
+    with pytest.raises(IndexError, match="index 10"):
+        between.synchronize()
+    with pytest.raises(IndexError, match="index 11"):
+        stream.synchronize()
+
+
 def test_an_error_does_not_follow_its_memory_to_a_new_tensor():
     table, index = tp.ones((10, 2)), tp.asarray([10])
     with hal.Stream() as stream:

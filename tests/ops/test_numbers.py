@@ -104,3 +104,10 @@ def test_running_statistics_do_not_cancel():
     mean, variance = tp.full(1, 1e8), tp.full(1, 1e8)
     F.batch_norm(tp.asarray([[1.0], [3]]), mean, variance, training=True, momentum=1.0)
     assert (mean.item(), variance.item()) == (2, 2)
+
+
+@pytest.mark.parametrize("hidden", [-1e9, float(np.finfo(np.float32).min)])
+def test_a_row_under_a_huge_finite_mask_has_the_gradient_of_its_even_weights(hidden):
+    q, k, v = (tp.random.normal((8, 4), requires_grad=True) for _ in range(3))
+    F.scaled_dot_product_attention(q, k, v, tp.full((8, 8), hidden)).sum().backward()
+    np.testing.assert_allclose(v.grad.numpy(), 1, rtol=1e-6)

@@ -109,7 +109,8 @@ _LAYERS = [
     schema(
         "attention_backward",
         "grad query key value mask? out logsumexp",
-        "The gradients of `attention`.",
+        "The gradients of `attention`. Where a mask is huge but finite, exp(score - logsumexp) does"
+        " not sum to 1, because of rounding: divide each row by its sum.",
         scalars="scale",
         attrs="causal",
         outputs="grad_query grad_key grad_value",

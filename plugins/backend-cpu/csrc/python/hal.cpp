@@ -34,14 +34,13 @@ void await(const Ready& ready) {
 
 void synchronize_event(const Event& event) {
   await([&] { return event.complete.load(); });
-  rethrow_failure(event.stream, event.position);
+  rethrow_failure_before(event);
 }
 
 // Waits until the host may use `block`, and raises if the work that wrote it failed.
 void claim(const Block& block, bool to_write) {
-  if (block.notes.writing_stream == 0 && block.notes.queued_reads == 0) return;
   await([&] { return !in_use(block, to_write); });
-  if (const uint64_t writer = block.notes.writing_stream) rethrow_failure(writer);
+  if (block.notes.spoiled_by != 0) rethrow_failure_of(block);
 }
 
 Stream& stream_from(py::handle object) {
@@ -70,7 +69,7 @@ using Launch = tenplug::Launch<Block, Submit>;
 
 PyObject* new_buffer(size_t bytes) {
   Block* block = allocator().allocate(bytes);
-  block->notes.writing_stream.store(0, std::memory_order_relaxed);
+  block->notes.spoiled_by.store(0, std::memory_order_relaxed);
   return Buffer::adopt(block);
 }
 

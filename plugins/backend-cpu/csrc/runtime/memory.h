@@ -18,7 +18,7 @@ struct HostMemory {
   struct Notes {
     std::atomic<int> queued_reads = 0;
     std::atomic<int> queued_writes = 0;
-    std::atomic<uint64_t> writing_stream = 0;  // The last stream to be given a write, if any.
+    std::atomic<uint64_t> spoiled_by = 0;  // The error that kept a write from happening, if any.
   };
 
   static void* acquire(size_t bytes);

@@ -1,9 +1,11 @@
 #include "runtime/streams.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <exception>
-#include <map>
 #include <mutex>
+#include <optional>
+#include <vector>
 
 #include "runtime/threads.h"
 
@@ -13,9 +15,12 @@ namespace {
 // How long an idle stream keeps its thread. Ending it is all the closing that a stream needs.
 constexpr std::chrono::seconds kLinger{1};
 
+// An error that nobody has been told of, and the first work of one stream that it stopped.
 struct Failure {
-  uint64_t position;
+  uint64_t number;
   std::exception_ptr error;
+  uint64_t stream = 0;
+  uint64_t position = 0;
 };
 
 // One lock serves every stream: it is held only to push and pop, and lets one wait cover work on
@@ -26,7 +31,8 @@ struct Scheduler {
   std::atomic<uint64_t> unfinished = 0;
   std::atomic<uint64_t> streams_created = 0;
   uint64_t generation = 1;  // Goes up in the child of a fork, where no thread survives.
-  std::map<uint64_t, Failure> failures;
+  uint64_t errors_raised = 0;
+  std::vector<Failure> failures;
 };
 
 // Never destroyed: streams may still be working when the process exits.
@@ -35,6 +41,41 @@ Scheduler& scheduler = *new Scheduler;
 std::atomic<int>& queued_uses(const Argument<Block>& argument) {
   auto& notes = argument.block->notes;
   return argument.slot == Slot::kWritten ? notes.queued_writes : notes.queued_reads;
+}
+
+// From here to `report`, the caller holds the lock.
+template <class Matches>
+std::optional<Failure> find_failure(const Matches& matches) {
+  const auto found = std::find_if(scheduler.failures.begin(), scheduler.failures.end(), matches);
+  return found == scheduler.failures.end() ? std::nullopt : std::optional(*found);
+}
+
+std::optional<Failure> failure_of(const Block& block) {
+  return find_failure([&](const Failure& f) { return f.number == block.notes.spoiled_by; });
+}
+
+std::optional<Failure> failure_among(const Arguments& arguments) {
+  for (const auto& argument : arguments) {
+    if (auto failure = argument.block ? failure_of(*argument.block) : std::nullopt) return failure;
+  }
+  return std::nullopt;
+}
+
+void note(const Failure& failure, const Arguments& arguments) {
+  for (const auto& argument : arguments) {
+    if (argument.block && argument.slot == Slot::kWritten) {
+      argument.block->notes.spoiled_by = failure.number;
+    }
+  }
+  const auto same = [&](const Failure& other) {
+    return other.number == failure.number && other.stream == failure.stream;
+  };
+  if (!find_failure(same)) scheduler.failures.push_back(failure);
+}
+
+[[noreturn]] void report(const Failure& failure) {
+  std::erase_if(scheduler.failures, [&](const Failure& f) { return f.number == failure.number; });
+  std::rethrow_exception(failure.error);
 }
 
 }  // namespace
@@ -72,7 +113,6 @@ uint64_t Stream::push(Work work) {
     if (!argument.block) continue;
     argument.block->retain();
     ++queued_uses(argument);
-    if (argument.slot == Slot::kWritten) argument.block->notes.writing_stream = id_;
   }
   ++scheduler.unfinished;
   scheduler.progress.notify_all();
@@ -84,7 +124,8 @@ void Stream::serve() {
   while (scheduler.progress.wait_for(lock, kLinger, [&] { return !queue_.empty(); })) {
     Work& work = queue_.front();
     if (work.awaited) scheduler.progress.wait(lock, [&] { return work.awaited->complete.load(); });
-    if (work.kernel) {
+    std::optional<Failure> failure = failure_among(work.arguments);
+    if (work.kernel && !failure) {
       lock.unlock();
       std::exception_ptr error;
       try {
@@ -93,8 +134,9 @@ void Stream::serve() {
         error = std::current_exception();
       }
       lock.lock();
-      if (error) scheduler.failures.try_emplace(id_, Failure{finished_ + 1, std::move(error)});
+      if (error) failure = Failure{++scheduler.errors_raised, std::move(error)};
     }
+    if (failure) note({failure->number, failure->error, id_, finished_ + 1}, work.arguments);
     for (const auto& argument : work.arguments) {
       if (!argument.block) continue;
       --queued_uses(argument);
@@ -119,11 +161,20 @@ bool await_progress(const std::function<bool()>& ready, Clock::duration timeout)
   return scheduler.progress.wait_for(lock, timeout, ready);
 }
 
-void rethrow_failure(uint64_t stream, uint64_t position) {
+void rethrow_failure_before(const Event& event) {
   std::lock_guard lock(scheduler.mutex);
-  const auto found = scheduler.failures.find(stream);
-  if (found == scheduler.failures.end() || found->second.position > position) return;
-  std::rethrow_exception(scheduler.failures.extract(found).mapped().error);
+  const auto covered = [&](const Failure& failure) {
+    return failure.stream == event.stream && failure.position <= event.position;
+  };
+  const auto first = find_failure(covered);
+  if (!first) return;
+  std::erase_if(scheduler.failures, covered);  // One wait answers for all the work before it.
+  report(*first);
+}
+
+void rethrow_failure_of(const Block& block) {
+  std::lock_guard lock(scheduler.mutex);
+  if (const auto failure = failure_of(block)) report(*failure);
 }
 
 void hold_streams() {

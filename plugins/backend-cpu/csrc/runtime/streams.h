@@ -69,8 +69,10 @@ bool any_work_queued();
 // Sleeps until `ready`, which must depend on queued work alone. Returns false after `timeout`.
 bool await_progress(const std::function<bool()>& ready, Clock::duration timeout);
 
-// Throws, once, the first error among a stream's work up to `position`.
-void rethrow_failure(uint64_t stream, uint64_t position = UINT64_MAX);
+// An error is thrown once, by whichever of these meets it first. Until then, work that would use
+// what the failed kernel was to write is skipped, and fails with the same error.
+void rethrow_failure_before(const Event& event);
+void rethrow_failure_of(const Block& block);
 
 // For pthread_atfork. Queues are drained first, so the child inherits finished tensors.
 void hold_streams();

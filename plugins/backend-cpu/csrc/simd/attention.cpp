@@ -159,8 +159,9 @@ struct AttentionBackward : Attention {
   Layout grad, grad_query, grad_key, grad_value;
 };
 
-// The weights are computed again from `logsumexp`. A thread takes whole heads, since every block of
-// queries adds to the gradients of the keys and values.
+// The weights are computed again. `logsumexp` only keeps them in range: beside a mask of -1e9 it
+// has lost the logarithm to rounding, so each row is divided by its own sum. A thread takes whole
+// heads, since every block of queries adds to the gradients of the keys and values.
 template <class T>
 void backward(const AttentionBackward& a, Operands args) {
   enum { kGrad, kInputs, kOut = 5, kLogsumexp, kScale, kGradQuery, kGradKey, kGradValue };
@@ -183,14 +184,16 @@ void backward(const AttentionBackward& a, Operands args) {
         product(grad, block.value.transposed(), slopes);
 
         for (int64_t i = 0; i < block.rows; ++i) {
-          const int64_t seen = std::min(block.finish_scores(weights, i, scale), block.keys);
+          const int64_t padded = block.finish_scores(weights, i, scale);
+          const int64_t seen = std::min(padded, block.keys);
           const T mean = sum_row<T>(out.columns, [&](int64_t j, auto lanes) {
             return lanes.load(grad.row(i) + j) * lanes.load(out.row(i) + j);
           });
           T *weight = weights.row(i), *slope = slopes.row(i);
-          const T shift = logsumexp[i];
+          const T total = exponentiate_row(weight, logsumexp[i], weight, padded);
+          const T share = total == 0 ? 0 : 1 / total;
           for_vectors<T>(seen, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
-            const Vector<T> w = exp(kAllLanes.load(weight + j) - shift);
+            const Vector<T> w = kAllLanes.load(weight + j) * share;
             kAllLanes.store(weight + j, w);
             kAllLanes.store(slope + j, w * (lanes.load(slope + j) - mean) * scale);
           });

@@ -41,6 +41,8 @@ struct Arguments {
 
   Argument<Block>* begin() { return values; }
   Argument<Block>* end() { return values + count; }
+  const Argument<Block>* begin() const { return values; }
+  const Argument<Block>* end() const { return values + count; }
 };
 
 }  // namespace tenplug
