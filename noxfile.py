@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import platform
 import shutil
 from pathlib import Path
 
@@ -113,6 +114,40 @@ def install(session: nox.Session) -> None:
         session.error(f"That is over the limit of {SIZE_LIMIT / 1e6:.0f} MB.")
     session.run("tenplug", "doctor", "--require", "cpu")
     session.run("tenplug", "demo")
+
+
+@nox.session(default=False)
+@nox.parametrize("sanitizers", ["address,undefined", "thread"], ids=["address", "thread"])
+def sanitize(session: nox.Session, sanitizers: str) -> None:
+    """Run the CPU plugin's tests under GCC's sanitizers. Name an instruction set after `--`."""
+    (isa,) = session.posargs or ["avx2" if platform.machine() == "x86_64" else "neon"]
+    defines = f"-Ccmake.define.TENPLUG_ISAS={isa}", f"-Ccmake.define.TENPLUG_SANITIZE={sanitizers}"
+    session.install(str(wheel(session, CORE)), *group("test"), "--no-compile")
+    session.install(str(CPU), "-Cinstall.strip=false", *defines)
+
+    def preload(*libraries: str) -> str:
+        commands = (("c++", f"-print-file-name={name}") for name in libraries)
+        return " ".join(
+            str(session.run(*each, external=True, silent=True)).strip() for each in commands
+        )
+
+    # Python is not instrumented, so the runtimes must be loaded before it. It also frees too
+    # little at exit for a leak check to mean anything.
+    if sanitizers == "thread":
+        tests = [f"tests/cpu/test_{name}.py" for name in ("threads", "streams", "allocator")]
+        options = f"suppressions={ROOT}/tests/cpu/thread_sanitizer.supp:halt_on_error=1"
+        environment = {
+            "LD_PRELOAD": preload("libtsan.so"),
+            "TSAN_OPTIONS": f"{options}:die_after_fork=0:allocator_may_return_null=1",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+    else:
+        tests = ["tests/cpu", "tests/testing"]
+        environment = {
+            "LD_PRELOAD": preload("libasan.so", "libstdc++.so"),
+            "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        }
+    session.run("pytest", "--capture=sys", *tests, env={**environment, "TENPLUG_BACKEND": "cpu"})
 
 
 @nox.session(default=False)
