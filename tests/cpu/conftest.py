@@ -13,12 +13,14 @@ PRELUDE = "import os, signal, threading, time\nimport tenplug as tp\nfrom tenplu
 @pytest.fixture(autouse=True)
 def on_the_cpu():
     """Run with more threads than most test machines have cores, and with no host fallback."""
+    previous = tp.backend().name
     tp.use("cpu")
     assert tp.backend().name == "cpu"
     threads, fallbacks = tp.get_num_threads(), dict(tp.fallbacks())
     tp.set_num_threads(3)
     yield
     tp.set_num_threads(threads)
+    tp.use(previous)
     assert tp.fallbacks() == fallbacks
 
 

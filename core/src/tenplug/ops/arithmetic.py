@@ -26,6 +26,10 @@ quick_subtract = SUBTRACT.binary()
 quick_multiply = MULTIPLY.binary()
 quick_divide = DIVIDE.binary()
 
+# The operators only pass their arguments on, and that call is a tenth of the time of a small op.
+Tensor.__add__, Tensor.__sub__ = quick_add, quick_subtract  # type: ignore[method-assign]
+Tensor.__mul__, Tensor.__truediv__ = quick_multiply, quick_divide  # type: ignore[method-assign]
+
 
 def add(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 + x2`."""

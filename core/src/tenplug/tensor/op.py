@@ -148,29 +148,30 @@ class Op:
     def binary(self) -> Callable[[Any, Any], Tensor]:
         """Return `__call__` for an elementwise op of two inputs, unrolled for small tensors.
 
-        A hit costs half as much as through the general path, to which all else is handed.
+        A hit costs a quarter of what it does through the general path, to which all else is handed.
         """
         plans, general, gradient = self.plans, self.__call__, self.gradient
-        stateless = gradient is not None and not gradient.wanted
+        saves = gradient is not None and gradient.wanted
 
         def call(a: Any, b: Any) -> Tensor:
-            a_tensor, b_tensor = isinstance(a, Tensor), isinstance(b, Tensor)
-            plan = plans.get((a._spec if a_tensor else type(a), b._spec if b_tensor else type(b)))
-            context = current()
+            if isinstance(a, Tensor):
+                a_key, left, a_node = a._spec, a._handle, a._node
+            else:
+                a_key, left, a_node = a.__class__, a, None
+            if isinstance(b, Tensor):
+                b_key, right, b_node = b._spec, b._handle, b._node
+            else:
+                b_key, right, b_node = b.__class__, b, None
+            plan, context = plans.get((a_key, b_key)), current()
             if plan is None or (launch := plan.launch) is None or not context.plain:
                 return general(a, b)
             plan.hits += 1
-            if a_tensor:
-                left, a_node = a._handle, a._node
-            else:
-                left, a_node = plan.numbers[0][1](a), None
-            if b_tensor:
-                right, b_node = b._handle, b._node
-            else:
-                right, b_node = plan.numbers[0][1](b), None
-            spec, stream = plan.spec, plan.stream
+            if plan.numbers:
+                ((position, convert),) = plan.numbers
+                left, right = (left, convert(b)) if position else (convert(a), right)
+            spec, stream, allocator = plan.spec, plan.stream, plan.allocate
             try:
-                handle = plan.allocate(stream, spec.nbytes)
+                handle = allocator(stream, spec.nbytes)
             except MemoryError:
                 handle = allocate(plan.device, stream, spec.nbytes)
             launch(stream, left, right, handle)
@@ -178,23 +179,22 @@ class Op:
             out._handle = handle
             out._spec = spec
             out._node = out._storage = None
-            if (a_node is None and b_node is None) or not (context.grad and plan.differentiable):
+            if (a_node is None and b_node is None) or gradient is None or not context.grad:
                 return out
-            if type(a_node) is View:
-                a_node = a_node.edge()
-            if type(b_node) is View:
-                b_node = b_node.edge()
-            if a_node is None and b_node is None:
+            if type(a_node) is View or type(b_node) is View:
+                a_node, b_node = a_node and a_node.edge(), b_node and b_node.edge()
+                if a_node is None and b_node is None:
+                    return out
+            edges: Any = a_node, b_node
+            if saves:
+                out._node = gradient.record(plan.inputs, edges, (a, b), [out])
                 return out
-            if stateless:
-                out._node = node = _new(Node)
-                node.step = gradient  # type: ignore[assignment]
-                node.inputs = plan.inputs
-                node.edges = (a_node, b_node)
-                node.saved = ()
-                node.order = next(clock)
-            elif gradient is not None:
-                out._node = gradient.record(plan.inputs, (a_node, b_node), (a, b), [out])
+            out._node = node = _new(Node)
+            node.step = gradient
+            node.inputs = plan.inputs
+            node.edges = edges
+            node.saved = ()
+            node.order = next(clock)
             return out
 
         return call
