@@ -1,4 +1,4 @@
-"""Helpers that make messages read well and land where the user looks."""
+"""Making messages read well, and land where the user looks."""
 
 from __future__ import annotations
 

@@ -129,10 +129,8 @@ class MultiheadAttention(Module):
         shapes = [
             arguments.tensor("MultiheadAttention", x, "an input").shape for x in (query, key, value)
         ]
-        if {(len(shape), shape[-1:]) for shape in shapes} not in (
-            {(2, (self.embed_dim,))},
-            {(3, (self.embed_dim,))},
-        ) or shapes[1] != shapes[2]:
+        alike = query.ndim == key.ndim in (2, 3) and key.shape == value.shape
+        if not (alike and query.shape[-1] == key.shape[-1] == self.embed_dim):
             raise ShapeError(
                 f"MultiheadAttention: query, key and value of shapes {shapes} do not fit each"
                 f" other and a width of {self.embed_dim}."
