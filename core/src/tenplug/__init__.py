@@ -10,17 +10,30 @@ from _thread import RLock as _RLock
 from importlib import import_module as _import
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 
-_SUBMODULES = ("data", "hal", "nn", "optim", "random", "runtime")
+_SUBMODULES = (
+    "amp",
+    "autograd",
+    "data",
+    "fft",
+    "hal",
+    "linalg",
+    "nn",
+    "optim",
+    "random",
+    "runtime",
+)
 
 _NAMES_IN = {
+    "amp": "autocast",
     "checkpoint": "load save",
     "hal._device": "Device device",
     "hal._queries": "get_num_threads set_num_threads",
     "loader": "BackendStatus backend backends use",
     "plugin._dtypes": (
-        "DType bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 "
-        "uint64"
+        "DType bfloat16 bool complex64 complex128 float16 float32 float64 int8 int16 int32 int64 "
+        "uint8 uint16 uint32 uint64"
     ),
     "plugin._errors": (
         "AutogradError AxisError BackendError BackendWarning CheckpointError DeviceError "
@@ -37,20 +50,37 @@ _NAMES_IN = {
         "bitwise_xor logical_and logical_not logical_or logical_xor"
     ),
     "ops.comparisons": (
-        "clip equal greater greater_equal isfinite isinf isnan less less_equal maximum minimum "
-        "not_equal where"
+        "clamp clip equal greater greater_equal isfinite isinf isnan less less_equal maximum "
+        "minimum not_equal where"
     ),
+    "ops.closeness": "allclose isclose nan_to_num",
+    "ops.complex_numbers": "conj imag real",
+    "ops.constants": "e inf nan newaxis pi",
+    "ops.contraction": "bmm einsum outer tensordot vecdot",
     "ops.copies": "astype",
     "ops.creation": (
-        "arange asarray empty empty_like eye full full_like linspace ones ones_like tril triu "
-        "zeros zeros_like"
+        "arange asarray empty empty_like eye full full_like linspace meshgrid ones ones_like "
+        "tril triu zeros zeros_like"
     ),
-    "ops.gathering": "nonzero take take_along_axis",
-    "ops.joining": "concat stack",
-    "ops.maths": "cos erf exp expm1 log log1p rsqrt sin sqrt tanh",
+    "ops.dtypes": "can_cast finfo iinfo isdtype result_type",
+    "ops.float_bits": "copysign nextafter signbit",
+    "ops.gathering": "gather index_select nonzero scatter scatter_add take take_along_axis",
+    "ops.inspection": "__array_namespace_info__",
+    "ops.interchange": "from_dlpack from_numpy",
+    "ops.joining": "cat concat stack",
+    "ops.manipulation": (
+        "broadcast_arrays broadcast_shapes chunk diag diagonal flatten repeat repeat_interleave "
+        "roll split tile unfold"
+    ),
+    "ops.maths": "erf exp expm1 hypot log log1p log2 log10 logaddexp rsqrt sqrt",
     "ops.matmul": "matmul",
-    "ops.reductions": "all any cumulative_sum max mean min prod std sum var",
-    "ops.sorting": "argmax argmin argsort sort",
+    "ops.padding": "pad",
+    "ops.reductions": "all any count_nonzero logsumexp max mean min prod std sum var",
+    "ops.sampling": "multinomial",
+    "ops.scans": "cumulative_prod cumulative_sum diff",
+    "ops.sets": "isin unique_all unique_counts unique_inverse unique_values",
+    "ops.sorting": "argmax argmin argsort searchsorted sort topk",
+    "ops.trigonometry": "acos acosh asin asinh atan atan2 atanh cos cosh sin sinh tan tanh",
     "ops.views": (
         "broadcast_to expand_dims flip matrix_transpose moveaxis permute_dims reshape squeeze "
         "unstack"

@@ -19,7 +19,7 @@ from tenplug.plugin import DTYPES
 from tenplug.plugin._errors import CheckpointError
 from tenplug.tensor import host
 
-_PREFIXES = {"signed": "I", "unsigned": "U", "float": "F"}
+_PREFIXES = {"signed": "I", "unsigned": "U", "float": "F", "complex": "C"}
 _IRREGULAR = {"bool": "BOOL", "bfloat16": "BF16"}
 _DTYPE_OF_CODE = {
     _IRREGULAR.get(name) or f"{_PREFIXES[each.kind]}{8 * each.itemsize}": each

@@ -19,16 +19,18 @@ class Context:
     """The current gradient mode, default device, streams, observer and workspace.
 
     Attributes:
+        autocast: What casts the inputs of ops, inside `tp.autocast`.
         streams: The current stream of each device on which it is not the default one.
         observer: What is told about every op, such as a profiler.
         plain: Whether ops can go straight to the default stream, unobserved.
         undo: For each open scope, the field that it changed and the value to go back to.
     """
 
-    __slots__ = ("device", "grad", "observer", "plain", "streams", "undo", "workspace")
+    __slots__ = ("autocast", "device", "grad", "observer", "plain", "streams", "undo", "workspace")
 
     def __init__(self) -> None:
         self.grad = True
+        self.autocast: Any = None
         self.device: Device | None = None
         self.streams: Mapping[Device, Stream] = {}
         self.observer: Any = None
@@ -41,6 +43,7 @@ class Context:
         new = object.__new__(Context)
         new.grad, new.device, new.streams = self.grad, self.device, self.streams
         new.observer, new.workspace, new.undo = self.observer, self.workspace, undo
+        new.autocast = self.autocast
         setattr(new, field, value)
         new.plain = not new.streams and new.observer is None
         return new

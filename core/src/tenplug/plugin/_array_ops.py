@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from tenplug.plugin._host_ops import HOST_OPS
 from tenplug.plugin._schema import Schema, schema
 
 _primitive = partial(schema, primitive=True)
@@ -49,6 +50,9 @@ _UNARY = [
     _map("negative", "x", "-x."),
     _map("abs", "x", "The absolute value."),
     _primitive_map("floor", "x", "The largest whole number not above `x`. Floats only."),
+    _map("ceil", "x", "The smallest whole number not below `x`. Floats only."),
+    _map("trunc", "x", "The nearest whole number towards zero. Floats only."),
+    _map("sign", "x", "-1, 0 or 1, or NaN for NaN."),
     _primitive_map("round", "x", "The nearest whole number, ties to even. Floats only."),
     _primitive_map("sqrt", "x", "The square root. Floats only, like the functions below."),
     _map("rsqrt", "x", "1 / sqrt(x)."),
@@ -56,9 +60,20 @@ _UNARY = [
     _primitive_map("expm1", "x", "e ** x - 1, accurate near 0."),
     _primitive_map("log", "x", "The natural logarithm."),
     _primitive_map("log1p", "x", "log(1 + x), accurate near 0."),
+    _map("log2", "x", "The logarithm to base 2."),
+    _map("log10", "x", "The logarithm to base 10."),
     _primitive_map("sin", "x", "The sine."),
     _primitive_map("cos", "x", "The cosine."),
+    _map("tan", "x", "The tangent."),
+    _map("asin", "x", "The inverse sine."),
+    _map("acos", "x", "The inverse cosine."),
+    _map("atan", "x", "The inverse tangent."),
+    _map("sinh", "x", "The hyperbolic sine."),
+    _map("cosh", "x", "The hyperbolic cosine."),
     _primitive_map("tanh", "x", "The hyperbolic tangent."),
+    _map("asinh", "x", "The inverse hyperbolic sine."),
+    _map("acosh", "x", "The inverse hyperbolic cosine."),
+    _map("atanh", "x", "The inverse hyperbolic tangent."),
     _primitive_map("erf", "x", "The error function."),
 ]
 
@@ -70,6 +85,11 @@ _BINARY = [
     _primitive_map("floor_divide", "a b", "Python's a // b. An integer over zero gives 0."),
     _primitive_map("remainder", "a b", "Python's a % b. An integer modulo zero gives 0."),
     _primitive_map("pow", "a b", "a ** b. A negative power of an integer is truncated; of 0, 0."),
+    _primitive_map("atan2", "a b", "The angle of the point (b, a), in [-pi, pi]. Floats only."),
+    _primitive_map("copysign", "a b", "`a` with the sign bit of `b`. Floats only."),
+    _primitive_map("nextafter", "a b", "The neighbour of `a` towards `b`. float32 and float64."),
+    _map("hypot", "a b", "sqrt(a**2 + b**2), without overflow on the way. Floats only."),
+    _map("logaddexp", "a b", "log(exp(a) + exp(b)), without overflow on the way. Floats only."),
     _primitive_map("maximum", "a b", "The larger of the two."),
     _primitive_map("minimum", "a b", "The smaller of the two."),
     _primitive_map("equal", "a b", "a == b, as bool."),
@@ -104,6 +124,20 @@ _REDUCTIONS = [
     ),
     schema("argmin", "x", "As `argmax`, for the smallest element.", attrs="axis keepdims"),
     _primitive("cumulative_sum", "x", "The running sum along `axis`.", attrs="axis"),
+    _primitive("cumulative_prod", "x", "The running product along `axis`.", attrs="axis"),
+    schema(
+        "argtopk",
+        "x",
+        "The first `k` positions of `argsort` along `axis`.",
+        attrs="axis k descending",
+    ),
+    schema(
+        "searchsorted",
+        "table values",
+        "For each of `values`, as int64, how many elements of the ascending 1-d `table` are below"
+        " it or, with `right`, not above it. NaN is the largest value.",
+        attrs="right",
+    ),
     _primitive(
         "argsort",
         "x",
@@ -139,7 +173,8 @@ _INDEXING = [
 ]
 
 ARRAY_OPS: dict[str, Schema] = {
-    op.name: op for op in (*_SOURCES, *_COPIES, *_UNARY, *_BINARY, *_REDUCTIONS, *_INDEXING)
+    op.name: op
+    for op in (*_SOURCES, *_COPIES, *_UNARY, *_BINARY, *_REDUCTIONS, *_INDEXING, *HOST_OPS)
 }
 """The schema of each array op, by name."""
 

@@ -7,19 +7,23 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     import numpy as np
 
-Kind = Literal["bool", "signed", "unsigned", "float"]
+Kind = Literal["bool", "signed", "unsigned", "float", "complex"]
 
 
 class DType:
-    """An element type. There is one object per type, so compare with `is` or `==`."""
+    """An element type. There is one object per type, so compare with `is` or `==`.
 
-    __slots__ = ("floating", "integral", "itemsize", "kind", "name")
+    `floating` holds for real floats only, and `complex` for pairs of them.
+    """
+
+    __slots__ = ("complex", "floating", "integral", "itemsize", "kind", "name")
 
     def __init__(self, name: str, kind: Kind, itemsize: int) -> None:
         self.name = name
         self.kind = kind
         self.itemsize = itemsize
         self.floating = kind == "float"
+        self.complex = kind == "complex"
         self.integral = kind in ("signed", "unsigned")
 
     @property
@@ -56,6 +60,8 @@ float16 = DType("float16", "float", 2)
 bfloat16 = DType("bfloat16", "float", 2)
 float32 = DType("float32", "float", 4)
 float64 = DType("float64", "float", 8)
+complex64 = DType("complex64", "complex", 8)
+complex128 = DType("complex128", "complex", 16)
 
 DTYPES: dict[str, DType] = {
     dtype.name: dtype
@@ -64,6 +70,7 @@ DTYPES: dict[str, DType] = {
         (int8, int16, int32, int64),
         (uint8, uint16, uint32, uint64),
         (float16, bfloat16, float32, float64),
+        (complex64, complex128),
     )
     for dtype in family
 }

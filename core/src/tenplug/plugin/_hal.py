@@ -61,6 +61,9 @@ class Hal(abc.ABC):
     host_memory: bool = False
     """Whether buffers are ordinary host memory. If so, implement `host_view`."""
 
+    complex_numbers: bool = False
+    """Whether kernels are offered complex tensors. If not, ops on them run on the host."""
+
     fork_safe: bool = True
     """Whether a device that was opened before `fork` works in the child."""
 
@@ -104,6 +107,14 @@ class Hal(abc.ABC):
         The view is writable and keeps the memory alive.
         """
         raise NotImplementedError(f"{type(self).__name__} sets host_memory but has no host_view.")
+
+    def borrow(self, stream: NativeStream, memory: memoryview) -> Buffer | None:
+        """Return a buffer over writable host bytes, uncopied, or None to have them uploaded.
+
+        The buffer keeps `memory` alive, and `view` takes it. It may be aligned only to the size
+        of its elements, which `Spec.aligned` then shows.
+        """
+        return None
 
     def set_num_threads(self, count: int) -> None:  # noqa: B027 (optional by design)
         """Limit the host threads that kernels use."""

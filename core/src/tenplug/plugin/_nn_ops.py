@@ -65,6 +65,22 @@ _NORMS = [
         outputs="grad_x? grad_weight? grad_bias?",
     ),
     schema(
+        "rms_norm",
+        "x weight?",
+        "x * rstd * weight along the last axis, where rstd is 1 / sqrt(mean(x**2) + eps) and has"
+        " the shape of `x` without that axis.",
+        scalars="eps",
+        outputs="out rstd",
+    ),
+    schema(
+        "rms_norm_backward",
+        "grad x weight? rstd",
+        "The gradients of `rms_norm`.",
+        scalars="eps",
+        attrs="needs",
+        outputs="grad_x? grad_weight?",
+    ),
+    schema(
         "batch_norm",
         "x weight? bias?",
         "(x - mean) / sqrt(variance + eps) * weight + bias for each channel (axis 1), with the"

@@ -20,6 +20,8 @@ class Schema(NamedTuple):
             dtype, to be rounded to that dtype, or to float32 for half precision.
         in_place: Whether an output may have any strides that repeat no element, and may be the
             very same elements as an input. Otherwise it is contiguous and overlaps nothing.
+        host: Whether the op is neither a primitive nor built from them, so that it runs on the
+            host unless the backend has a kernel for it.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Schema(NamedTuple):
     primitive: bool = False
     elementwise: bool = False
     in_place: bool = False
+    host: bool = False
 
 
 def schema(
@@ -44,6 +47,7 @@ def schema(
     primitive: bool = False,
     elementwise: bool = False,
     in_place: bool = False,
+    host: bool = False,
 ) -> Schema:
     """Return a `Schema` whose lists of names are given as space-separated strings."""
     names = (tuple(text.split()) for text in (inputs, scalars, attrs, outputs))
@@ -58,4 +62,5 @@ def schema(
         primitive,
         elementwise,
         in_place or elementwise,
+        host,
     )

@@ -22,6 +22,7 @@ class Position(NamedTuple):
 
 class NumPyHal(Hal):
     host_memory = True
+    complex_numbers = True
 
     def devices(self) -> list[DeviceInfo]:
         return [DeviceInfo(f"NumPy {np.__version__}")]
@@ -31,6 +32,9 @@ class NumPyHal(Hal):
 
     def view(self, buffer: Position, offset: int) -> Position:
         return Position(buffer.memory, offset)
+
+    def borrow(self, stream: int, memory: memoryview) -> Position:
+        return Position(np.frombuffer(memory, np.uint8), 0)
 
     def upload(self, stream: int, source: memoryview, buffer: Position) -> None:
         self.host_view(stream, buffer)[: len(source)] = source

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenplug.plugin import ARRAY_OPS, Call, Launch, Spec
+from tenplug.reference._host_kernels import HOST_KERNELS
 from tenplug.reference._philox import philox
 
 Array = NDArray[Any]
@@ -18,20 +19,24 @@ Array = NDArray[Any]
 def prepare(call: Call) -> Launch:
     """Return a launch that applies `KERNELS[call.op]` to arrays over the buffers."""
     kernel = KERNELS[call.op]
-    (output,) = call.specs[-1:]
+    inputs = [spec for spec in call.inputs if spec]
+    outputs = call.specs[len(inputs) :]
     attrs = {name: call.attrs[name] for name in ARRAY_OPS[call.op].attrs}
     if call.op in _NEED_SHAPE:
-        attrs["shape"] = output.shape
+        attrs["shape"] = outputs[0].shape
     widen = call.op not in _EXACT
 
     def launch(stream: int, *arguments: Any) -> None:
-        *values, out = arguments
+        values, targets = list(arguments[: -len(outputs)]), arguments[-len(outputs) :]
         with np.errstate(all="ignore"):
-            for i, spec in enumerate(call.specs[:-1]):
+            for i, spec in enumerate(inputs):
                 values[i] = _number(values[i], spec) if spec.number else values[i].array(spec)
                 if widen and spec.dtype.floating:
                     values[i] = values[i].astype(np.float64, copy=False)
-            out.array(output)[...] = kernel(*values, **attrs)
+            results = kernel(*values, **attrs)
+            results = results if len(outputs) > 1 else [results]
+            for target, spec, result in zip(targets, outputs, results, strict=True):
+                target.array(spec)[...] = result
 
     return launch
 
@@ -105,6 +110,9 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "floor_divide": np.floor_divide,
     "remainder": np.remainder,
     "pow": _pow,
+    "atan2": np.arctan2,
+    "copysign": np.copysign,
+    "nextafter": np.nextafter,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "equal": np.equal,
@@ -124,14 +132,16 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "argmax": np.argmax,
     "argmin": np.argmin,
     "cumulative_sum": np.cumsum,
+    "cumulative_prod": np.cumprod,
     "argsort": _argsort,
     "gather": lambda x, index, **attrs: x[_positions(x, index, **attrs)],
     "scatter": _scatter,
     "scatter_add": _scatter_add,
     "matmul": np.matmul,
+    **HOST_KERNELS,
 }
 
 _NEED_SHAPE = {"iota", "random_bits"}
 
-# These only move elements, and a trip through float64 would change the bits of some NaNs.
-_EXACT = {"copy", "gather", "scatter"}
+# A trip through float64 would change the bits of some NaNs, and the size of a step.
+_EXACT = {"copy", "gather", "scatter", "nextafter"}

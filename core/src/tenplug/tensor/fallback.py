@@ -45,8 +45,8 @@ def _report(op: str, device: Device, args: Sequence[Any]) -> None:
     _counts[op] += 1
 
 
-def run_on_host(op: Op, device: Device, args: Sequence[Any]) -> list[host.Array | None]:
-    """Return the raw results of an op on `device`, computed by the reference backend."""
+def run_on_host(op: Op, device: Device, args: Sequence[Any]) -> list[Any]:
+    """Return the results of an op on `device`, as tensors of the reference backend."""
     reference = device_of(loader.load("reference"), 0)
     if device is reference:
         raise NotImplementedError(f"{op.name}: a primitive is missing from the reference backend.")
@@ -54,7 +54,7 @@ def run_on_host(op: Op, device: Device, args: Sequence[Any]) -> list[host.Array 
 
     def moved(arg: Any) -> Any:
         if isinstance(arg, Tensor):
-            return host.transfer(arg, reference)
+            return host.share(arg, reference)
         return reference if arg is device else arg
 
-    return [None if out is None else host.read(out) for out in op.run(tuple(map(moved, args)))]
+    return op.run(tuple(map(moved, args)))

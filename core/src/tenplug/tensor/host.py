@@ -1,7 +1,7 @@
 """Moving elements between tensors and NumPy arrays, with nothing but the HAL.
 
-Arrays here are *raw*: unsigned integers of the element's width, so that every bit survives and
-bfloat16 needs no further import.
+Arrays here are *raw*: unsigned integers or bytes of the element's width, so that every bit
+survives and bfloat16 needs no further import.
 """
 
 from __future__ import annotations
@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from tenplug.hal._device import Device
 from tenplug.plugin import Buffer, DType, Spec
-from tenplug.tensor.memory import dense_spec, empty, storage_of
+from tenplug.plugin._spec import VECTOR_ALIGNMENT
+from tenplug.tensor.memory import Storage, checked_spec, dense_spec, empty, storage_of, tensor_over
 from tenplug.tensor.tensor import Tensor
 
 Array = NDArray[Any]
 
-_RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)} | {16: np.dtype("V16")}
 
 
 def _start(x: Tensor) -> Buffer:
@@ -86,6 +87,36 @@ def upload_values(array: Array, dtype: DType, device: Device) -> Tensor:
 def transfer(x: Tensor, device: Device) -> Tensor:
     """Return a copy of `x` on `device`, outside autograd."""
     return upload(read(x), x.dtype, device)
+
+
+def borrow(array: Array, dtype: DType, device: Device) -> Tensor | None:
+    """Return a tensor over the memory of `array`, or None if `device` cannot work on it there."""
+    size, flags = dtype.itemsize, array.flags
+    address = array.__array_interface__["data"][0]
+    misplaced = address % min(size, 8) or any(stride % size for stride in array.strides)
+    if not (device._hal.host_memory and array.size and flags.writeable) or misplaced:
+        return None
+    spec = checked_spec(array.shape, tuple([s // size for s in array.strides]), dtype, device)
+    low, high = spec.span
+    lowest = array[(*[slice(-1, None) if s < 0 else slice(1) for s in array.strides], None)]
+    first = lowest.view(_RAW[size]).reshape(1).view(np.uint8)
+    span = np.lib.stride_tricks.as_strided(first, (high - low,), (1,))
+    start = device._hal.borrow(device._stream(), span.data)
+    if start is None:
+        return None
+    storage = Storage(start, high - low, (address + low) % VECTOR_ALIGNMENT)
+    spec = Spec(spec.shape, spec.strides, dtype, device, address % VECTOR_ALIGNMENT == 0)
+    return tensor_over(device._hal.view(start, -low) if low else start, spec, storage, -low)
+
+
+def share(x: Tensor, device: Device, layout: Spec | None = None) -> Tensor:
+    """Return the elements of `x` on `device`, uncopied if they can be, in any or one `layout`."""
+    array = read(x)
+    out = borrow(array, x.dtype, device)
+    if out is None or (layout and not out._spec.has_strides(layout.strides)):
+        out = empty(layout or dense_spec(x.shape, x.dtype, device), device._stream())
+        write(out, array)
+    return out
 
 
 def to_numpy(x: Tensor) -> Array:

@@ -21,12 +21,14 @@ _recent_spec = functools.lru_cache(maxsize=1024)(Spec)
 class Storage:
     """What the tensors over one allocation share. A tensor gets one when it first needs it.
 
-    `version` counts writes, so that autograd notices when a saved value has changed.
+    `version` counts writes, so that autograd notices when a saved value has changed. `skew` is
+    how many bytes past an aligned address the memory starts, as borrowed memory can.
     """
 
-    __slots__ = ("handle", "nbytes", "version")
+    __slots__ = ("handle", "nbytes", "skew", "version")
 
-    def __init__(self, handle: Buffer, nbytes: int) -> None:
+    def __init__(self, handle: Buffer, nbytes: int, skew: int = 0) -> None:
+        self.skew = skew
         self.handle = handle
         self.nbytes = nbytes
         self.version = 0
@@ -111,7 +113,7 @@ def alias(x: Tensor, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
     if shift and 0 not in shape:
         offset += shift * spec.dtype.itemsize
         handle = x.device._hal.view(storage.handle, offset)
-    aligned = offset % VECTOR_ALIGNMENT == 0
+    aligned = (storage.skew + offset) % VECTOR_ALIGNMENT == 0
     return tensor_over(
         handle, _recent_spec(shape, strides, spec.dtype, spec.device, aligned), storage, offset
     )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tenplug.plugin import DType
-from tenplug.plugin._dtypes import bool_, float16, float32, int64
+from tenplug.plugin._dtypes import bool_, complex64, float16, float32, int64
 
 Number = bool | int | float
 
@@ -22,7 +22,9 @@ def number_dtype(value: object) -> DType | None:
         return bool_
     if isinstance(value, int | np.integer):
         return int64
-    return float32 if isinstance(value, float | np.floating) else None
+    if isinstance(value, float | np.floating):
+        return float32
+    return complex64 if isinstance(value, complex | np.complexfloating) else None
 
 
 def integer_range(dtype: DType) -> range:
@@ -34,6 +36,8 @@ def integer_range(dtype: DType) -> range:
 @functools.cache
 def converter(op: str, dtype: DType) -> Callable[[Any], Number]:
     """Return what turns a number into the kind that a launch expects for `dtype`."""
+    if dtype.complex:
+        return complex  # type: ignore[return-value]
     if not dtype.integral:
         return float if dtype.floating else bool
     valid = integer_range(dtype)

@@ -10,7 +10,7 @@ from tenplug import ops
 from tenplug.hal._context import Context, current
 from tenplug.hal._device import after_fork_loss
 from tenplug.plugin import ARRAY_OPS, NN_OPS
-from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
+from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
 from tenplug.tensor.gradient import Gradient, GradientFunctions
 from tenplug.tensor.memory import allocate, may_overlap, same_elements, storage_of
 from tenplug.tensor.plan import Plan
@@ -55,8 +55,8 @@ class Op:
     ) -> None:
         self.name = name
         self.schema = schema = ARRAY_OPS.get(name) or NN_OPS[name]
-        if schema.primitive == (decomposition is not None):
-            raise TypeError(f"{name}: exactly the ops that are not primitives have decompositions.")
+        if (schema.primitive or schema.host) == (decomposition is not None):
+            raise TypeError(f"{name}: all ops but primitives and host ops have decompositions.")
         self.rule = rule
         self.decomposition = decomposition
         self.gradient = None if gradient is None else Gradient(schema, extra, gradient)
@@ -75,7 +75,10 @@ class Op:
 
     def apply(self, *args: Any) -> Outputs:
         """Return all outputs. Only the first is differentiable."""
-        plan, context = self._plan(args, ()), current()
+        context = current()
+        if context.autocast is not None:
+            return context.autocast.apply(self, args)  # type: ignore[no-any-return]
+        plan = self._plan(args, ())
         if context.grad and plan.differentiable:
             edges = [
                 x._node.edge() if isinstance(x, Tensor) and x._node is not None else None
@@ -83,7 +86,8 @@ class Op:
             ]
             if any(edges):
                 if self.gradient is None:
-                    assert self.decomposition is not None
+                    if self.decomposition is None:
+                        raise AutogradError(f"{self.name}: it has no gradient. Detach its inputs.")
                     return as_outputs(self.decomposition(*args))
                 outputs = _execute(plan, args, (), context)
                 outputs[0]._node = self.gradient.record(plan.inputs, tuple(edges), args, outputs)

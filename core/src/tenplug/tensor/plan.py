@@ -25,7 +25,7 @@ from tenplug.tensor.tensor import Tensor
 if TYPE_CHECKING:
     from tenplug.tensor.op import Op
 
-_KIND_RANK = {"bool": 0, "signed": 1, "unsigned": 1, "float": 2}
+_KIND_RANK = {"bool": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
 
 
 class Plan:
@@ -99,6 +99,10 @@ class Plan:
             return "widened", routes.cast_first(op, wide, outputs)  # A count may not fit a half.
         if any(spec.dtype is not wanted.dtype for spec, wanted in tensors):
             return "cast", routes.cast_first(op, [t and t.dtype for t in typing.inputs], outputs)
+
+        is_complex = any(each and each.dtype.complex for each in (*typing.inputs, *typing.outputs))
+        if is_complex and not self.device._backend.hal.complex_numbers:
+            return "host", routes.on_host(op, self.device, outputs)
 
         prepare = self.device._backend.kernels.get(op.schema.name)
         if prepare is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from tenplug import ops
@@ -124,17 +125,18 @@ def as_outputs(result: Tensor | Sequence[Tensor | None]) -> Outputs:
 
 
 def on_host(op: Op, device: Device, outputs: Specs) -> Route:
-    """Run a primitive on the reference backend, and upload its result."""
-    (spec,) = outputs
-    assert spec is not None
+    """Run an op on the reference backend, and bring its results back."""
 
     def route(args: Sequence[Any], targets: Targets, stream: NativeStream) -> Outputs:
-        (array,) = run_on_host(op, device, args)
-        assert array is not None
-        out = targets[0] if targets else None
-        if out is None or out.dtype is not spec.dtype:
-            out = empty(spec, stream)
-        host.write(out, array)
-        return _deliver([out], targets)
+        results: Outputs = []
+        for result, spec, target in zip_longest(run_on_host(op, device, args), outputs, targets):
+            if spec is None:
+                results.append(None)
+            elif target is not None and target.dtype is spec.dtype:
+                host.write(target, host.read(result))
+                results.append(target)
+            else:
+                results.append(host.share(result, device, spec))
+        return _deliver(results, targets)
 
     return route

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeGuard
 
 from tenplug.plugin import DTYPES, DType
-from tenplug.plugin._dtypes import bool_, float32, float64, int64
+from tenplug.plugin._dtypes import bool_, complex64, complex128, float32, float64, int64
 from tenplug.plugin._errors import AxisError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
 
@@ -40,6 +40,8 @@ def promote(a: DType, b: DType) -> DType:
         return a
     if a is bool_:
         return b
+    if a.complex or b.complex:
+        return complex128 if complex128 in (a, b) or float64 in (a, b) else complex64
     if a.floating != b.floating:
         return a if a.floating else b
     if a.kind == b.kind:
@@ -59,12 +61,15 @@ def common_dtype(*types: Type) -> DType:
             weak = promote(weak, each.dtype)
         else:
             strong = promote(strong, each.dtype)
-    return weak if strong is bool_ or (weak.floating and not strong.floating) else strong
+    if weak.complex:
+        return promote(strong, weak)
+    exact = not (strong.floating or strong.complex)
+    return weak if strong is bool_ or (weak.floating and exact) else strong
 
 
 def floating(dtype: DType) -> DType:
     """Return the dtype in which a function of real numbers takes `dtype`."""
-    return dtype if dtype.floating else float32
+    return dtype if dtype.floating or dtype.complex else float32
 
 
 def statistics_dtype(dtype: DType) -> DType:

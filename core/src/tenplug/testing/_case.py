@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 FLOATS = tuple(dtype for dtype in DTYPES.values() if dtype.floating)
 INTEGERS = tuple(dtype for dtype in DTYPES.values() if dtype.integral)
 NUMBERS = (*FLOATS, *INTEGERS)
-EVERY = tuple(DTYPES.values())
+EVERY = tuple(dtype for dtype in DTYPES.values() if not dtype.complex)
 
 LAYOUTS = (
     "contiguous",

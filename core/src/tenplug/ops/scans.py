@@ -1,0 +1,1 @@
+from tenplug.ops.reductions import cumulative_sum  # noqa: F401

@@ -1,0 +1,1 @@
+from tenplug.ops.maths import cos, sin, tanh  # noqa: F401
