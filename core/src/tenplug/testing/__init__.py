@@ -5,10 +5,15 @@ def test_conformance(case):
     tenplug.testing.check(case, "my-backend")
 """
 
-from tenplug.testing import _array_cases, _nn_cases
+from tenplug.testing import _array_cases, _host_cases, _maths_cases, _nn_cases
 from tenplug.testing._case import Case
 from tenplug.testing._check import check
 
-CASES: tuple[Case, ...] = (*_array_cases.CASES, *_nn_cases.CASES)
+CASES: tuple[Case, ...] = (
+    *_array_cases.CASES,
+    *_maths_cases.CASES,
+    *_host_cases.CASES,
+    *_nn_cases.CASES,
+)
 
 __all__ = ["CASES", "Case", "check"]

@@ -1,0 +1,3 @@
+from tenplug.testing._case import Case
+
+CASES: list[Case] = []
