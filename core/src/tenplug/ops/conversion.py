@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import operator
+import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenplug.hal._device import Device
+from tenplug.hal._device import Device, DeviceLike
+from tenplug.hal._streams import Stream, current_stream
 from tenplug.plugin import DType
 from tenplug.plugin._errors import DTypeError, ShapeError
 from tenplug.tensor import host
@@ -17,6 +20,8 @@ from tenplug.tensor.memory import adopt
 from tenplug.tensor.tensor import Tensor
 
 __all__ = ["describe", "item", "pickled", "to_array", "to_index", "to_list", "to_numpy"]
+
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def to_list(x: Tensor) -> Any:
@@ -41,6 +46,25 @@ def to_array(x: Tensor, dtype: DTypeLike | None, copy: bool | None) -> host.Arra
             f"__array__: a tensor on {x.device} cannot become an array without a copy."
         )
     return np.array(to_numpy(x), dtype=dtype, copy=copy)
+
+
+def namespace(api_version: str | None) -> ModuleType:
+    if api_version not in (None, *_API_VERSIONS):
+        raise ValueError(
+            f"__array_namespace__: version {api_version!r} of the standard is not supported, only"
+            f" {', '.join(_API_VERSIONS)}."
+        )
+    return sys.modules["tenplug"]
+
+
+def to_device(x: Tensor, device: DeviceLike, stream: Stream | None) -> Tensor:
+    if stream is None:
+        return x.to(device=device)
+    if not isinstance(stream, Stream):
+        raise TypeError(f"to_device: stream must be a tp.hal.Stream, not {stream!r}.")
+    stream.wait_stream(current_stream(stream.device))
+    with stream:
+        return x.to(device=device)
 
 
 def describe(x: Tensor) -> str:

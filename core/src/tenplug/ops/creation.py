@@ -13,7 +13,7 @@ from tenplug.hal import _device
 from tenplug.hal._device import Device, DeviceLike
 from tenplug.ops import arguments
 from tenplug.plugin import DTYPES, DType
-from tenplug.plugin._dtypes import bfloat16, float32, float64, int64
+from tenplug.plugin._dtypes import bfloat16, complex64, complex128, float32, float64, int64
 from tenplug.plugin._errors import DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import host, memory
@@ -23,6 +23,8 @@ from tenplug.tensor.rules import Type, Typing
 from tenplug.tensor.tensor import Tensor
 
 Sizes = int | Sequence[int]
+
+_PYTHON_DEFAULTS = {float64: float32, complex128: complex64}
 
 
 def _source(shape: Shape, dtype: DType, device: Device) -> Typing:
@@ -49,7 +51,7 @@ def asarray(
 ) -> Tensor:
     """Return a tensor with the values of a number, nested sequences, a NumPy array or a tensor.
 
-    Python floats become float32 and Python ints int64; arrays keep their dtype. Data from outside
+    Python numbers become int64, float32 or complex64; arrays keep their dtype. Data from outside
     is always copied. A tensor is returned as it is, unless something must change or `copy` is
     set; with `requires_grad`, the result is a new leaf.
     """
@@ -70,7 +72,7 @@ def _first_array(obj: Any) -> Any:
     """Return the first tensor in nested sequences, or else the first NumPy value, or else None."""
     if not isinstance(obj, list | tuple):
         return obj if isinstance(obj, Tensor | np.ndarray | np.generic) else None
-    if set(map(type, obj)) <= {bool, int, float}:
+    if set(map(type, obj)) <= {bool, int, float, complex}:
         return None
     found = [each for each in map(_first_array, obj) if each is not None]
     return min(found, key=lambda each: not isinstance(each, Tensor), default=None)
@@ -87,7 +89,7 @@ def _upload(obj: Any, dtype: DType | None, device: Device, typed: bool) -> Tenso
         array = np.asarray(obj)
     except ValueError as error:
         raise ShapeError(f"asarray: the data is not rectangular: {error}") from None
-    python = not typed and isinstance(obj, list | tuple | range | int | float)
+    python = not typed and isinstance(obj, list | tuple | range | int | float | complex)
     if python and dtype is not None and array.dtype.kind in "iufO" and dtype is not bfloat16:
         try:  # Straight from the numbers, so that big integers stay exact or are refused.
             with np.errstate(over="ignore"):
@@ -99,7 +101,9 @@ def _upload(obj: Any, dtype: DType | None, device: Device, typed: bool) -> Tenso
         what = f"{type(obj).__name__} data of NumPy dtype {array.dtype}"
         raise DTypeError(f"asarray: cannot hold {what}. The dtypes are {', '.join(DTYPES)}.")
     arguments.check_limits("asarray", array.shape)
-    dtype = dtype or (float32 if python and found is float64 else found)
+    if found.complex and dtype is not None and not (dtype.complex or dtype.kind == "bool"):
+        raise DTypeError(f"asarray: {dtype} cannot hold complex values; take their real part.")
+    dtype = dtype or (_PYTHON_DEFAULTS.get(found, found) if python else found)
     with np.errstate(all="ignore"):
         return host.upload_values(array.astype(dtype.numpy, copy=False), dtype, device)
 
@@ -116,6 +120,8 @@ def _filled(
     if natural is None:
         raise DTypeError(f"{op}: the value must be a number, not {type(value).__name__}.")
     dtype = arguments.dtype(op, dtype, natural)
+    if natural.complex and not (dtype.complex or dtype.kind == "bool"):
+        raise DTypeError(f"{op}: {dtype} cannot hold the complex value {value}.")
     out = FILL(
         converter(op, dtype)(value), arguments.shape(op, shape), dtype, _device.device(device)
     )

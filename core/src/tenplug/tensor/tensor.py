@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any, Self, Unpack
 
 from numpy.typing import DTypeLike, NDArray
@@ -49,6 +50,28 @@ class Tensor(TensorBase):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: builtins.bool | None = None) -> Any:
         return ops.conversion.to_array(self, dtype, copy)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return ops.conversion.namespace(api_version)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[builtins.int, builtins.int] | None = None,
+        dl_device: Any = None,
+        copy: builtins.bool | None = None,
+    ) -> Any:
+        return ops.interchange.to_dlpack(
+            self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self) -> Any:
+        return ops.interchange.dlpack_device(self)
+
+    def __complex__(self) -> complex:
+        return complex(ops.conversion.item("complex", self))
 
     def __bool__(self) -> builtins.bool:
         return builtins.bool(ops.conversion.item("bool", self))
@@ -107,9 +130,9 @@ class Tensor(TensorBase):
         """Return this tensor on a device, in a dtype, or like another; itself if it already is."""
         return ops.copies.convert(self, *ops.copies.destination(args, device, dtype))
 
-    def to_device(self, device: DeviceLike, /) -> Tensor:
+    def to_device(self, device: DeviceLike, /, *, stream: Any = None) -> Tensor:
         """Return this tensor on a device."""
-        return self.to(device=device)
+        return ops.conversion.to_device(self, device, stream)
 
     def cpu(self) -> Tensor:
         """Return this tensor on the CPU."""
@@ -312,6 +335,12 @@ class Tensor(TensorBase):
 
     def __matmul__(self, other: Tensor) -> Tensor:
         return ops.matmul.matmul(self, other)
+
+    def __rmatmul__(self, other: Tensor) -> Tensor:
+        return ops.matmul.matmul(other, self)
+
+    def __imatmul__(self, other: Tensor) -> Tensor:
+        return ops.autograd.assign("matmul", self, self.clone() @ other)
 
     def __neg__(self) -> Tensor:
         return ops.arithmetic.negative(self)
