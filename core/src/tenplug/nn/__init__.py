@@ -9,9 +9,10 @@ from tenplug.nn._dropout import Dropout
 from tenplug.nn._linear import Embedding, Flatten, Identity, Linear
 from tenplug.nn._losses import CrossEntropyLoss, MSELoss
 from tenplug.nn._module import Module
-from tenplug.nn._normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from tenplug.nn._normalization import BatchNorm1d, BatchNorm2d, LayerNorm, RMSNorm
 from tenplug.nn._parameter import Parameter
 from tenplug.nn._pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
+from tenplug.nn._rotary import RotaryEmbedding
 from tenplug.nn._transformer import TransformerEncoderLayer
 
 __all__ = [
@@ -37,7 +38,9 @@ __all__ = [
     "ModuleList",
     "MultiheadAttention",
     "Parameter",
+    "RMSNorm",
     "ReLU",
+    "RotaryEmbedding",
     "Sequential",
     "SiLU",
     "Sigmoid",

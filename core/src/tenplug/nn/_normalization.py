@@ -12,10 +12,29 @@ from tenplug.nn._module import Module, shown
 from tenplug.nn._parameter import Parameter
 from tenplug.ops import Tensor, arguments
 from tenplug.plugin import DType
-from tenplug.plugin._dtypes import int64
+from tenplug.plugin._dtypes import float64, int64
 from tenplug.plugin._errors import ShapeError
 from tenplug.tensor.grad_mode import no_grad
+from tenplug.tensor.op import Op
 from tenplug.tensor.rules import floating, statistics_dtype
+
+
+def _over_last_axes(
+    norm: Op, x: Tensor, normalized_shape: int | Sequence[int], eps: float, **affine: Tensor | None
+) -> Tensor:
+    """Apply an op that normalises one axis to several."""
+    op = norm.name
+    shape, last = arguments.tensor(op, x, "the input").shape, arguments.shape(op, normalized_shape)
+    if not last or shape[-len(last) :] != last:
+        raise ShapeError(f"{op}: an input of shape {shape} does not end in {last}.")
+    eps = arguments.number(op, "eps", eps, 0)
+    if len(last) == 1:
+        return norm(x, *affine.values(), eps)
+    for name, given in affine.items():
+        if given is not None and arguments.tensor(op, given, name).shape != last:
+            raise ShapeError(f"{op}: the {name} has shape {given.shape}, not {last}.")
+    vectors = [None if given is None else given.flatten() for given in affine.values()]
+    return norm(x.flatten(-len(last)), *vectors, eps).reshape(shape)
 
 
 def layer_norm(
@@ -26,21 +45,26 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Return `input` with mean 0 and variance 1 over its last axes, times `weight`, plus `bias`."""
-    op = "layer_norm"
-    shape, last = (
-        arguments.tensor(op, input, "the input").shape,
-        arguments.shape(op, normalized_shape),
+    return _over_last_axes(
+        ops.norms.LAYER_NORM, input, normalized_shape, eps, weight=weight, bias=bias
     )
-    if not last or shape[-len(last) :] != last:
-        raise ShapeError(f"{op}: an input of shape {shape} does not end in {last}.")
-    eps = arguments.number(op, "eps", eps, 0)
-    if len(last) == 1:
-        return ops.norms.LAYER_NORM(input, weight, bias, eps)
-    for name, given in (("weight", weight), ("bias", bias)):
-        if given is not None and arguments.tensor(op, given, name).shape != last:
-            raise ShapeError(f"{op}: the {name} has shape {given.shape}, not {last}.")
-    vectors = [None if given is None else given.flatten() for given in (weight, bias)]
-    return ops.norms.LAYER_NORM(input.flatten(-len(last)), *vectors, eps).reshape(shape)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Return `input` over the root of the mean square of its last axes, times `weight`.
+
+    `eps` is added to the mean square. It defaults to the machine epsilon of float64 for float64,
+    and of float32 for the other dtypes.
+    """
+    if eps is None:
+        wide = statistics_dtype(arguments.tensor("rms_norm", input, "the input").dtype)
+        eps = 2.0**-52 if wide is float64 else 2.0**-23
+    return _over_last_axes(ops.norms.RMS_NORM, input, normalized_shape, eps, weight=weight)
 
 
 def batch_norm(
@@ -136,6 +160,28 @@ class LayerNorm(_Normalization):
 
     def forward(self, input: Tensor) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        return shown(self, "normalized_shape", "eps", "elementwise_affine")
+
+
+class RMSNorm(_Normalization):
+    """See `functional.rms_norm`."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.normalized_shape = arguments.shape("RMSNorm", normalized_shape)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        super().__init__(self.normalized_shape, elementwise_affine, False, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
     def extra_repr(self) -> str:
         return shown(self, "normalized_shape", "eps", "elementwise_affine")

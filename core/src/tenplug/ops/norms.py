@@ -1,4 +1,4 @@
-"""Layer and batch normalisation, which differ only in their axes."""
+"""Layer and batch normalisation, which differ only in their axes, and RMS normalisation."""
 
 from __future__ import annotations
 
@@ -113,4 +113,52 @@ BATCH_NORM = Op(
         grad, x, weight, mean, variance, eps, needs
     ),
     _BATCH.forward,
+)
+
+
+def _rms_rule(x: Type, weight: Type | None) -> Typing:
+    typing = _LAYER.rule(x, weight, None)
+    return Typing(typing.inputs[:2], typing.outputs[:2])
+
+
+def _rms_rstd(x: Tensor, eps: float) -> Tensor:
+    return ((x * x).mean(-1, True) + eps).rsqrt()
+
+
+def _rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> tuple[Tensor, Tensor]:
+    rstd = _rms_rstd(x, eps)
+    return x * rstd if weight is None else x * rstd * weight, rstd[..., 0]
+
+
+def _rms_backward_rule(
+    grad: Type, x: Type, weight: Type | None, rstd: Type, needs: tuple[bool, bool]
+) -> Typing:
+    outputs = [grad if needs[0] else None, Type(x.shape[-1:], grad.dtype) if needs[1] else None]
+    return Typing([*cast_to(grad.dtype, grad, x, weight), rstd], outputs)
+
+
+def _rms_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    rstd: Tensor,
+    eps: float,
+    needs: tuple[bool, bool],
+) -> tuple[Tensor | None, Tensor | None]:
+    rstd = _rms_rstd(x, eps)  # Afresh, as in `_Norm.backward`.
+    unit, scaled = x * rstd, grad if weight is None else grad * weight
+    return (
+        rstd * (scaled - unit * (scaled * unit).mean(-1, True)) if needs[0] else None,
+        (grad * unit).sum(tuple(range(x.ndim - 1))) if needs[1] else None,
+    )
+
+
+_RMS_NORM_BACKWARD = Op("rms_norm_backward", _rms_backward_rule, None, _rms_backward)
+RMS_NORM = Op(
+    "rms_norm",
+    _rms_rule,
+    lambda grad, x, weight, rstd, eps, needs: _RMS_NORM_BACKWARD.apply(
+        grad, x, weight, rstd, eps, needs
+    ),
+    _rms_norm,
 )

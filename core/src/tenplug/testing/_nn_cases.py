@@ -195,6 +195,17 @@ CASES = [
         ],
     ),
     Case(
+        "rms_norm",
+        lambda x, weight=None: F.rms_norm(x, x.shape[-1], weight, 1e-5),
+        lambda x, weight=1: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * weight,
+        [
+            [s, s[-1:]][:count]
+            for s, count in itertools.product(
+                [(9,), (5, 10), (2, 3, 67), (0, 4), (33, 700)], (1, 2)
+            )
+        ],
+    ),
+    Case(
         "batch_norm",
         lambda x, weight=None, bias=None: F.batch_norm(x, None, None, weight, bias, training=True),
         _batch_norm,
@@ -236,6 +247,15 @@ CASES = [
         [
             [*_heads((2, 3), 9, 2, 4, 6), Arg((2, 1, 9, 2), dtype=tp.bool)],
             [*_heads((2,), 70, 131, 8, 8), Arg((131,), dtype=tp.bool)],
+        ],
+    ),
+    Case(
+        "attention with grouped heads",
+        partial(F.scaled_dot_product_attention, enable_gqa=True),
+        lambda q, k, v: _attention(q, k.repeat(3, -3), v.repeat(3, -3)),
+        [
+            [_heads((2, 6), queries, 7, 4, 5)[0], *_heads((2, 2), queries, 7, 4, 5)[1:]]
+            for queries in (1, 9)
         ],
     ),
     _conv((2, 1, 8, 8), (16, 1, 3, 3), padding=(1, 1)),
