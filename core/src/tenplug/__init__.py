@@ -54,7 +54,7 @@ _NAMES_IN = {
         "minimum not_equal where"
     ),
     "ops.closeness": "allclose isclose nan_to_num",
-    "ops.complex_numbers": "conj imag real",
+    "ops.complex_numbers": "complex conj imag real",
     "ops.constants": "e inf nan newaxis pi",
     "ops.contraction": "bmm einsum outer tensordot vecdot",
     "ops.copies": "astype",

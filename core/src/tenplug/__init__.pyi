@@ -53,7 +53,7 @@ from tenplug.ops.comparisons import (
     not_equal,
     where,
 )
-from tenplug.ops.complex_numbers import conj, imag, real
+from tenplug.ops.complex_numbers import complex, conj, imag, real
 from tenplug.ops.constants import e, inf, nan, newaxis, pi
 from tenplug.ops.contraction import bmm, einsum, outer, tensordot, vecdot
 from tenplug.ops.copies import astype
@@ -266,6 +266,7 @@ __all__ = [
     "chunk",
     "clamp",
     "clip",
+    "complex",
     "complex64",
     "complex128",
     "concat",

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from tenplug import ops
 from tenplug.ops import arguments
-from tenplug.ops.elementwise import any_dtype, numeric, real
+from tenplug.ops.elementwise import algebraic, analytic, any_dtype, measure, numeric, real
 from tenplug.plugin._dtypes import int64
 from tenplug.tensor.numbers import number_dtype
 from tenplug.tensor.op import Op
 from tenplug.tensor.tensor import Operand, Tensor
 
 
-def _flat(grad: Tensor) -> Tensor:
-    """The gradient of a step function."""
+def flat(grad: Tensor) -> Tensor:
+    """Return the gradient of a step function."""
     return ops.creation.zeros_like(grad)
 
 
 ADD = Op("add", any_dtype, (lambda grad: grad, lambda grad: grad))
-SUBTRACT = Op("subtract", numeric, (lambda grad: grad, lambda grad: -grad))
+SUBTRACT = Op("subtract", algebraic, (lambda grad: grad, lambda grad: -grad))
 MULTIPLY = Op("multiply", any_dtype, (lambda grad, b: grad * b, lambda grad, a: grad * a))
-DIVIDE = Op("divide", real, (lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b)))
+DIVIDE = Op("divide", analytic, (lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b)))
 
 quick_add = ADD.binary()
 quick_subtract = SUBTRACT.binary()
@@ -51,7 +51,7 @@ def divide(x1: Operand, x2: Operand, /) -> Tensor:
     return quick_divide(x1, x2)
 
 
-FLOOR_DIVIDE = Op("floor_divide", numeric, (_flat, _flat))
+FLOOR_DIVIDE = Op("floor_divide", numeric, (flat, flat))
 
 
 def floor_divide(x1: Operand, x2: Operand, /) -> Tensor:
@@ -78,7 +78,7 @@ def _pow_by_exponent(grad: Tensor, a: Operand, out: Tensor) -> Tensor:
     return grad * out * ops.comparisons.where(base == 0, 1, base).log()
 
 
-POW = Op("pow", numeric, (_pow_by_base, _pow_by_exponent))
+POW = Op("pow", algebraic, (_pow_by_base, _pow_by_exponent))
 
 
 def exponent(base: Operand, power: Operand) -> Operand:
@@ -91,7 +91,7 @@ def exponent(base: Operand, power: Operand) -> Operand:
 
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 ** x2`."""
-    if isinstance(x1, Tensor) and x1.dtype.floating and number_dtype(x2) and x2 == 2:
+    if isinstance(x1, Tensor) and x1.dtype.floating and isinstance(x2, int | float) and x2 == 2:
         return x1 * x1
     return POW(x1, exponent(x1, x2))
 
@@ -110,7 +110,7 @@ def _negative(x: Tensor) -> Tensor:
     return x * -1 if x.dtype.floating else 0 - x
 
 
-_NEGATIVE = Op("negative", numeric, lambda grad: -grad, _negative)
+_NEGATIVE = Op("negative", algebraic, lambda grad: -grad, _negative)
 
 
 def negative(x: Tensor, /) -> Tensor:
@@ -126,43 +126,56 @@ def positive(x: Tensor, /) -> Tensor:
 # `0 - x` rather than `-x`, which would leave -0.0 of 0.0.
 _ABS = Op(
     "abs",
-    numeric,
+    measure,
     lambda grad, x: grad * sign(x),
     lambda x: ops.comparisons.where(x <= 0, 0 - x, x),
 )
 
 
 def abs(x: Tensor, /) -> Tensor:
-    """Return the absolute value of each element."""
+    """Return the absolute value of each element, which is real for a complex one."""
     return _ABS(x)
 
 
+def _sign(x: Tensor) -> Tensor:
+    signs = (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+    return ops.comparisons.where(x != x, x, signs) if x.dtype.floating else signs
+
+
+_SIGN = Op("sign", algebraic, flat, _sign)
+
+
 def sign(x: Tensor, /) -> Tensor:
-    """Return -1, 0 or 1 for each element, and NaN for NaN."""
-    x, where = arguments.tensor("sign", x), ops.comparisons.where
-    signs = arguments.speaking_as("sign", subtract, (x > 0).to(x.dtype), (x < 0).to(x.dtype))
-    return where(x != x, x, signs) if x.dtype.floating else signs
+    """Return -1, 0 or 1 for each element, and NaN for NaN; `x / abs(x)` for a complex one."""
+    return _SIGN(x)
 
 
-_FLOOR = Op("floor", real, _flat)
-_ROUND = Op("round", real, _flat)
+def _rounded(op: Op, x: Tensor) -> Tensor:
+    dtype = arguments.tensor(op.name, x).dtype
+    return op(x) if dtype.floating or dtype.complex else x.clone()
+
+
+_FLOOR = Op("floor", real, flat)
+_CEIL = Op("ceil", real, flat, lambda x: -floor(-x))
+_TRUNC = Op("trunc", real, flat, lambda x: ops.comparisons.where(x < 0, ceil(x), floor(x)))
+_ROUND = Op("round", analytic, flat)
 
 
 def floor(x: Tensor, /) -> Tensor:
     """Return each element rounded down."""
-    return _FLOOR(x) if arguments.tensor("floor", x).dtype.floating else x.clone()
+    return _rounded(_FLOOR, x)
 
 
 def ceil(x: Tensor, /) -> Tensor:
     """Return each element rounded up."""
-    return -_FLOOR(-x) if arguments.tensor("ceil", x).dtype.floating else x.clone()
+    return _rounded(_CEIL, x)
 
 
 def trunc(x: Tensor, /) -> Tensor:
     """Return each element rounded towards zero."""
-    return ops.comparisons.where(arguments.tensor("trunc", x) < 0, ceil(x), floor(x))
+    return _rounded(_TRUNC, x)
 
 
 def round(x: Tensor, /) -> Tensor:
     """Return each element rounded to the nearest whole number, ties to even."""
-    return _ROUND(x) if arguments.tensor("round", x).dtype.floating else x.clone()
+    return _rounded(_ROUND, x)

@@ -45,7 +45,7 @@ def bitwise_right_shift(x1: Operand, x2: Operand, /) -> Tensor:
 def bitwise_invert(x: Tensor, /) -> Tensor:
     """Return `~x`."""
     dtype = arguments.tensor("bitwise_invert", x).dtype
-    if dtype.floating:
+    if dtype.floating or dtype.complex:
         raise DTypeError(f"bitwise_invert: expected integers or bool, not {dtype}.")
     if dtype is bool_:
         return x ^ True

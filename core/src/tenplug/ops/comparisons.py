@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tenplug import ops
 from tenplug.ops import arguments
-from tenplug.ops.elementwise import any_dtype, comparison, numeric
+from tenplug.ops.elementwise import equality, numeric, ordered, ordering
 from tenplug.plugin._dtypes import bool_
 from tenplug.plugin._errors import DTypeError, ShapeError
 from tenplug.tensor.numbers import integer_range
@@ -32,11 +32,11 @@ def _comparing(op: Op, holds: Callable[[float, float], bool]) -> Callable[..., T
     return compare
 
 
-_equal = _comparing(Op("equal", comparison), operator.eq)
-_not_equal = _comparing(Op("not_equal", comparison, None, lambda a, b: ~equal(a, b)), operator.ne)
-_less = _comparing(Op("less", comparison), operator.lt)
+_equal = _comparing(Op("equal", equality), operator.eq)
+_not_equal = _comparing(Op("not_equal", equality, None, lambda a, b: ~equal(a, b)), operator.ne)
+_less = _comparing(Op("less", ordering), operator.lt)
 _less_equal = _comparing(
-    Op("less_equal", comparison, None, lambda a, b: less(a, b) | equal(a, b)), operator.le
+    Op("less_equal", ordering, None, lambda a, b: less(a, b) | equal(a, b)), operator.le
 )
 
 
@@ -71,18 +71,22 @@ def greater_equal(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 def isnan(x: Tensor, /) -> Tensor:
-    """Return whether each element is NaN."""
+    """Return whether each element is NaN, or has a part that is."""
     return arguments.tensor("isnan", x) != x
 
 
 def isinf(x: Tensor, /) -> Tensor:
-    """Return whether each element is infinite."""
-    return (arguments.tensor("isinf", x) == math.inf) | (x == -math.inf)
+    """Return whether each element is infinite, or has a part that is."""
+    if arguments.tensor("isinf", x).dtype.complex:
+        return isinf(ops.complex_numbers.real(x)) | isinf(ops.complex_numbers.imag(x))
+    return (x == math.inf) | (x == -math.inf)
 
 
 def isfinite(x: Tensor, /) -> Tensor:
     """Return whether each element is neither infinite nor NaN."""
-    return (arguments.tensor("isfinite", x) < math.inf) & (x > -math.inf)
+    if arguments.tensor("isfinite", x).dtype.complex:
+        return isfinite(ops.complex_numbers.real(x)) & isfinite(ops.complex_numbers.imag(x))
+    return (x < math.inf) & (x > -math.inf)
 
 
 def _where_rule(condition: Type, a: Type, b: Type) -> Typing:
@@ -122,7 +126,7 @@ def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
 
 _MAXIMUM = Op(
     "maximum",
-    any_dtype,
+    ordered,
     (
         lambda grad, a, b: _share(grad, a < b, a == b),
         lambda grad, a, b: _share(grad, a > b, a == b),
@@ -130,7 +134,7 @@ _MAXIMUM = Op(
 )
 _MINIMUM = Op(
     "minimum",
-    any_dtype,
+    ordered,
     (
         lambda grad, a, b: _share(grad, a > b, a == b),
         lambda grad, a, b: _share(grad, a < b, a == b),
@@ -163,7 +167,7 @@ _CLIP = Op(
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Return `x` limited to a range. The gradient passes on its bounds too."""
     x = arguments.tensor("clip", x)
-    if x.dtype.floating:
+    if x.dtype.floating or x.dtype.complex:
         return _CLIP(x, -math.inf if min is None else min, math.inf if max is None else max)
     if x.dtype.integral:  # A bound beyond what the dtype holds limits nothing.
         valid = integer_range(x.dtype)
@@ -171,3 +175,8 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
         max = None if isinstance(max, int) and max > valid[-1] else max
     out = x.clone() if min is None else arguments.speaking_as("clip", maximum, x, min)
     return out if max is None else arguments.speaking_as("clip", minimum, out, max)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Return `input` limited to a range: PyTorch's name for `clip`."""
+    return arguments.speaking_as("clamp", clip, input, min, max)

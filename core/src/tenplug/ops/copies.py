@@ -18,7 +18,7 @@ from tenplug.tensor.memory import alias, dense_spec, empty
 from tenplug.tensor.numbers import Number
 from tenplug.tensor.op import Op
 from tenplug.tensor.plan import stretch
-from tenplug.tensor.rules import Type, Typing
+from tenplug.tensor.rules import Type, Typing, check_castable
 from tenplug.tensor.tape import Node, edge_of
 from tenplug.tensor.tensor import Tensor
 
@@ -75,7 +75,10 @@ def convert(x: Tensor, device: Device | None, dtype: DType | None) -> Tensor:
         if current().grad and (edge := edge_of(x)):
             moved._node = Node(_Transfer(), (x._spec,), (edge,))
         x = moved
-    return x if dtype is None or dtype is x._spec.dtype else CAST(x, dtype)
+    if dtype is None or dtype is x._spec.dtype:
+        return x
+    check_castable("to", x._spec.dtype, dtype)
+    return CAST(x, dtype)
 
 
 def destination(
@@ -96,7 +99,11 @@ def destination(
 
 
 def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
-    """Return `x` in another dtype. Without `copy`, that is `x` itself if nothing changes."""
+    """Return `x` in another dtype. Without `copy`, that is `x` itself if nothing changes.
+
+    Floats are truncated on the way to an integer. Complex numbers become only complex or bool.
+    """
     x = arguments.tensor("astype", x)
-    out = convert(x, *destination((), device, arguments.dtype("astype", dtype, x.dtype)))
+    dtype = arguments.dtype("astype", dtype, x.dtype)
+    out = arguments.speaking_as("astype", convert, x, *destination((), device, dtype))
     return COPY(x) if copy and out is x else out

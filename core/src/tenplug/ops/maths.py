@@ -1,14 +1,16 @@
-"""Roots, exponentials, logarithms and trigonometry. Integers and bool give float32."""
+"""Roots, exponentials, logarithms and the error function. Integers and bool give float32."""
 
 from __future__ import annotations
 
 import math
 
-from tenplug.ops.elementwise import real
+from tenplug import ops
+from tenplug.ops.elementwise import analytic, real
+from tenplug.ops.trigonometry import cos, sin, tanh  # noqa: F401
 from tenplug.tensor.op import Op
-from tenplug.tensor.tensor import Tensor
+from tenplug.tensor.tensor import Operand, Tensor
 
-_SQRT = Op("sqrt", real, lambda grad, out: grad / (2 * out))
+_SQRT = Op("sqrt", analytic, lambda grad, out: grad / (2 * out))
 
 
 def sqrt(x: Tensor, /) -> Tensor:
@@ -16,7 +18,9 @@ def sqrt(x: Tensor, /) -> Tensor:
     return _SQRT(x)
 
 
-_RSQRT = Op("rsqrt", real, lambda grad, out: -0.5 * grad * out * out * out, lambda x: 1 / sqrt(x))
+_RSQRT = Op(
+    "rsqrt", analytic, lambda grad, out: -0.5 * grad * out * out * out, lambda x: 1 / sqrt(x)
+)
 
 
 def rsqrt(x: Tensor, /) -> Tensor:
@@ -24,7 +28,7 @@ def rsqrt(x: Tensor, /) -> Tensor:
     return _RSQRT(x)
 
 
-_EXP = Op("exp", real, lambda grad, out: grad * out)
+_EXP = Op("exp", analytic, lambda grad, out: grad * out)
 
 
 def exp(x: Tensor, /) -> Tensor:
@@ -32,7 +36,7 @@ def exp(x: Tensor, /) -> Tensor:
     return _EXP(x)
 
 
-_EXPM1 = Op("expm1", real, lambda grad, x: grad * exp(x))
+_EXPM1 = Op("expm1", analytic, lambda grad, x: grad * exp(x))
 
 
 def expm1(x: Tensor, /) -> Tensor:
@@ -40,7 +44,7 @@ def expm1(x: Tensor, /) -> Tensor:
     return _EXPM1(x)
 
 
-_LOG = Op("log", real, lambda grad, x: grad / x)
+_LOG = Op("log", analytic, lambda grad, x: grad / x)
 
 
 def log(x: Tensor, /) -> Tensor:
@@ -48,7 +52,7 @@ def log(x: Tensor, /) -> Tensor:
     return _LOG(x)
 
 
-_LOG1P = Op("log1p", real, lambda grad, x: grad / (1.0 + x))
+_LOG1P = Op("log1p", analytic, lambda grad, x: grad / (1.0 + x))
 
 
 def log1p(x: Tensor, /) -> Tensor:
@@ -56,28 +60,79 @@ def log1p(x: Tensor, /) -> Tensor:
     return _LOG1P(x)
 
 
-_SIN = Op("sin", real, lambda grad, x: grad * cos(x))
+def _logarithm(x: Tensor, base: float) -> Tensor:
+    # Callers round the result to count bits or digits, so a power of the base must come out whole.
+    rough = log(x) / math.log(base)
+    whole = ops.arithmetic.round(rough)
+    exact = (base**whole == x) & (x >= ops.dtypes.finfo(x).smallest_normal)
+    return ops.comparisons.where(exact, whole, rough)
 
 
-def sin(x: Tensor, /) -> Tensor:
-    """Return the sine of each element."""
-    return _SIN(x)
+_LOG2 = Op("log2", analytic, lambda grad, x: grad / math.log(2) / x, lambda x: _logarithm(x, 2))
 
 
-_COS = Op("cos", real, lambda grad, x: -grad * sin(x))
+def log2(x: Tensor, /) -> Tensor:
+    """Return the logarithm of each element to base 2."""
+    return _LOG2(x)
 
 
-def cos(x: Tensor, /) -> Tensor:
-    """Return the cosine of each element."""
-    return _COS(x)
+_LOG10 = Op("log10", analytic, lambda grad, x: grad / math.log(10) / x, lambda x: _logarithm(x, 10))
 
 
-_TANH = Op("tanh", real, lambda grad, out: grad * (1 - out * out))
+def log10(x: Tensor, /) -> Tensor:
+    """Return the logarithm of each element to base 10."""
+    return _LOG10(x)
 
 
-def tanh(x: Tensor, /) -> Tensor:
-    """Return the hyperbolic tangent of each element."""
-    return _TANH(x)
+def _gap(a: Operand, b: Operand) -> Tensor:
+    """Return `a - b`, with 0 rather than NaN between equal infinities."""
+    gap = ops.arithmetic.subtract(a, b)
+    return ops.comparisons.where((gap != gap) & (a == b), 0, gap)
+
+
+_LOGADDEXP = Op(
+    "logaddexp",
+    real,
+    (
+        lambda grad, a, b: grad * ops.activations.sigmoid(_gap(a, b)),
+        lambda grad, a, b: grad * ops.activations.sigmoid(_gap(b, a)),
+    ),
+    lambda a, b: ops.comparisons.maximum(a, b) + log1p(exp(-abs(_gap(a, b)))),
+)
+
+
+def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `log(exp(x1) + exp(x2))`, without overflow on the way."""
+    return _LOGADDEXP(x1, x2)
+
+
+def nonzero_radius(radius: Tensor) -> Tensor:
+    """Return what to divide a leg by, so that the origin gives 0 rather than NaN."""
+    return ops.comparisons.where(radius == 0, 1, radius)
+
+
+def _hypot(x1: Operand, x2: Operand) -> Tensor:
+    a, b = map(abs, ops.dtypes.promoted("hypot", x1, x2))
+    long, short = ops.comparisons.maximum(a, b), ops.comparisons.minimum(a, b)
+    ratio = short / nonzero_radius(long)
+    infinite = (a == math.inf) | (b == math.inf)  # Even beside NaN.
+    return ops.comparisons.where(infinite, math.inf, long * sqrt(1 + ratio * ratio))
+
+
+_HYPOT = Op(
+    "hypot",
+    real,
+    (
+        lambda grad, a, out: grad * (a / nonzero_radius(out)),
+        lambda grad, b, out: grad * (b / nonzero_radius(out)),
+    ),
+    _hypot,
+)
+
+
+def hypot(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `sqrt(x1**2 + x2**2)`, without overflow on the way. Its gradient at (0, 0) is 0."""
+    return _HYPOT(x1, x2)
 
 
 _ERF = Op("erf", real, lambda grad, x: grad * (2 / math.sqrt(math.pi)) * exp(-x * x))

@@ -1,4 +1,7 @@
-"""The primitives in NumPy. Floats are computed in float64 and rounded once, on the way out."""
+"""The primitives in NumPy, and the functions whose decompositions hold only for real numbers.
+
+Floats are computed in double precision and rounded once, on the way out.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +36,8 @@ def prepare(call: Call) -> Launch:
                 values[i] = _number(values[i], spec) if spec.number else values[i].array(spec)
                 if widen and spec.dtype.floating:
                     values[i] = values[i].astype(np.float64, copy=False)
+                elif widen and spec.dtype.complex:
+                    values[i] = values[i].astype(np.complex128, copy=False)
             results = kernel(*values, **attrs)
             results = results if len(outputs) > 1 else [results]
             for target, spec, result in zip(targets, outputs, results, strict=True):
@@ -51,6 +56,27 @@ def _pow(a: Array, b: Array) -> Array:
         return np.asarray(np.power(a, b))
     # NumPy refuses negative powers of integers. Truncated, they are 0 unless the base is 1 or -1.
     return np.where(b < 0, np.where(abs(a) == 1, np.power(a, b & 1), 0), np.power(a, b * (b > 0)))
+
+
+def _sign(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return np.asarray(np.sign(x))
+    return np.where(np.isnan(x), complex(math.nan, math.nan), np.sign(x))
+
+
+def _expm1(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return np.asarray(np.expm1(x))
+    # Only `exp` follows the standard for infinite parts, and avoids overflow on the way.
+    return np.where(abs(x) < 1, np.expm1(x), np.exp(x) - 1)
+
+
+def _log1p(x: Array) -> Array:
+    out = np.asarray(np.log1p(x))
+    if x.dtype.kind == "c":  # NumPy adds the 1 first, which loses a small real part.
+        near = np.log1p(x.real * (2 + x.real) + x.imag**2) / 2
+        out.real = np.where(abs(x) < 0.5, near, out.real)
+    return out
 
 
 def _argsort(x: Array, axis: int, descending: bool) -> Array:
@@ -92,16 +118,31 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "cast": lambda x: x,
     "negative": np.negative,
     "abs": np.abs,
+    "sign": _sign,
     "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
     "round": np.rint,
     "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "exp": np.exp,
-    "expm1": np.expm1,
+    "expm1": _expm1,
     "log": np.log,
-    "log1p": np.log1p,
+    "log1p": _log1p,
+    "log2": np.log2,
+    "log10": np.log10,
     "sin": np.sin,
     "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
     "tanh": np.tanh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "add": np.add,
     "subtract": np.subtract,
@@ -113,6 +154,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "atan2": np.arctan2,
     "copysign": np.copysign,
     "nextafter": np.nextafter,
+    "hypot": np.hypot,
+    "logaddexp": np.logaddexp,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "equal": np.equal,

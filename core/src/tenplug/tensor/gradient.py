@@ -21,6 +21,14 @@ _FROM_NODE: dict[str, Callable[[Node], Any]] = {
 }
 
 
+def complex_gradient(op: str) -> AutogradError:
+    """Return the error for a complex result of a tensor that requires a gradient."""
+    return AutogradError(
+        f"{op}: the result is complex, and gradients do not flow through complex tensors. Detach"
+        " the inputs or use tp.no_grad(); to train, keep the two parts in real tensors."
+    )
+
+
 class _Saved(NamedTuple):
     """A tensor without its node, which would make a cycle if it is the output."""
 

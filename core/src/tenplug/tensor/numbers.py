@@ -13,7 +13,7 @@ import numpy as np
 from tenplug.plugin import DType
 from tenplug.plugin._dtypes import bool_, complex64, float16, float32, int64
 
-Number = bool | int | float
+Number = bool | int | float | complex
 
 
 def number_dtype(value: object) -> DType | None:
@@ -37,12 +37,12 @@ def integer_range(dtype: DType) -> range:
 def converter(op: str, dtype: DType) -> Callable[[Any], Number]:
     """Return what turns a number into the kind that a launch expects for `dtype`."""
     if dtype.complex:
-        return complex  # type: ignore[return-value]
+        return complex
     if not dtype.integral:
         return float if dtype.floating else bool
     valid = integer_range(dtype)
 
-    def checked(value: Number) -> int:
+    def checked(value: float) -> int:
         if value != value or abs(value) == math.inf or int(value) not in valid:
             raise OverflowError(f"{op}: {value} does not fit {dtype}.")
         return int(value)
@@ -50,7 +50,7 @@ def converter(op: str, dtype: DType) -> Callable[[Any], Number]:
     return checked
 
 
-def round_to_half(dtype: DType, value: Number) -> float:
+def round_to_half(dtype: DType, value: float) -> float:
     """Return the float16 or bfloat16 nearest to `value`."""
     with np.errstate(over="ignore"):
         if dtype is float16:

@@ -11,7 +11,7 @@ from tenplug.hal._context import Context, current
 from tenplug.hal._device import after_fork_loss
 from tenplug.plugin import ARRAY_OPS, NN_OPS
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
-from tenplug.tensor.gradient import Gradient, GradientFunctions
+from tenplug.tensor.gradient import Gradient, GradientFunctions, complex_gradient
 from tenplug.tensor.memory import allocate, may_overlap, same_elements, storage_of
 from tenplug.tensor.plan import Plan
 from tenplug.tensor.routes import Outputs, Targets, as_outputs
@@ -85,6 +85,8 @@ class Op:
                 for x in args[: len(plan.inputs)]
             ]
             if any(edges):
+                if plan.complex:
+                    raise complex_gradient(self.name)
                 if self.gradient is None:
                     if self.decomposition is None:
                         raise AutogradError(f"{self.name}: it has no gradient. Detach its inputs.")

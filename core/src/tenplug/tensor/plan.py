@@ -34,12 +34,14 @@ class Plan:
     Attributes:
         inputs: The spec of each input as it was passed; None for numbers and absent ones.
         numbers: For each input that is a Python number, its position and its converter.
+        complex: Whether an output is complex.
         kind: The route: "native", "copied", "cast", "widened", "decomposed", "host" or "empty".
         launch: Set if one launch on a fresh `spec` is all there is to do, for the fastest path.
     """
 
     __slots__ = (
         "allocate",
+        "complex",
         "device",
         "differentiable",
         "hits",
@@ -71,7 +73,8 @@ class Plan:
         self.outputs = [
             out and dense_spec(out.shape, out.dtype, self.device, order) for out in typing.outputs
         ]
-        self.differentiable = any(out and out.dtype.floating for out in typing.outputs)
+        self.complex = any(out and out.dtype.complex for out in typing.outputs)
+        self.differentiable = self.complex or any(t and t.dtype.floating for t in typing.outputs)
         self.numbers = [
             (position, _converter(op, wanted, self.differentiable))
             for position, (given, wanted) in enumerate(zip(types, typing.inputs, strict=True))
@@ -100,7 +103,7 @@ class Plan:
         if any(spec.dtype is not wanted.dtype for spec, wanted in tensors):
             return "cast", routes.cast_first(op, [t and t.dtype for t in typing.inputs], outputs)
 
-        is_complex = any(each and each.dtype.complex for each in (*typing.inputs, *typing.outputs))
+        is_complex = self.complex or any(each and each.dtype.complex for each in typing.inputs)
         if is_complex and not self.device._backend.hal.complex_numbers:
             return "host", routes.on_host(op, self.device, outputs)
 
@@ -117,7 +120,8 @@ class Plan:
         half = any(_half(spec.dtype) for spec, _ in tensors)
         if half and op.schema.name not in ("copy", "cast") and (prepare or op.decomposition):
             return "widened", routes.cast_first(op, wide, outputs)
-        if op.decomposition is not None:
+        # The decompositions of elementwise functions hold only for real numbers.
+        if op.decomposition is not None and not (is_complex and op.schema.elementwise):
             return "decomposed", routes.decomposed(op.decomposition, outputs)
         return "host", routes.on_host(op, self.device, outputs)
 

@@ -72,6 +72,17 @@ def floating(dtype: DType) -> DType:
     return dtype if dtype.floating or dtype.complex else float32
 
 
+def component(dtype: DType) -> DType:
+    """Return the dtype of each part of a complex dtype; any other is its own."""
+    return {complex64: float32, complex128: float64}.get(dtype, dtype)
+
+
+def check_castable(op: str, source: DType, target: DType) -> None:
+    """Raise if a cast would drop imaginary parts."""
+    if source.complex and not (target.complex or target is bool_):
+        raise DTypeError(f"{op}: {target} cannot hold complex values; take their real part.")
+
+
 def statistics_dtype(dtype: DType) -> DType:
     """Return the dtype in which sums of a floating dtype are kept."""
     return float64 if dtype is float64 else float32

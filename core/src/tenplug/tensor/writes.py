@@ -8,11 +8,12 @@ from typing import Any
 from tenplug import ops
 from tenplug.hal._context import current
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
+from tenplug.tensor.gradient import complex_gradient
 from tenplug.tensor.memory import may_overlap, same_elements, storage_of
 from tenplug.tensor.numbers import Number, converter, number_dtype
 from tenplug.tensor.op import Op
 from tenplug.tensor.plan import check_fits
-from tenplug.tensor.rules import Type, stretches
+from tenplug.tensor.rules import Type, check_castable, stretches
 from tenplug.tensor.tape import Argument, Leaf, Node, View, ViewStep, edge_of
 from tenplug.tensor.tensor import Tensor
 
@@ -42,9 +43,11 @@ class _Write:
 
 def _recorded(name: str, target: Tensor, values: Sequence[Any]) -> bool:
     """Return whether autograd must know of a write, and refuse one that it cannot follow."""
-    if not current().grad or not target.dtype.floating:
+    if not current().grad or not (target.dtype.floating or target.dtype.complex):
         return False
     tracked = any(edge_of(x) for x in (target, *values) if isinstance(x, Tensor))
+    if tracked and target.dtype.complex:
+        raise complex_gradient(name)
     base = target._node.base if isinstance(target._node, View) else target
     if base is None:
         raise AutogradError(
@@ -80,9 +83,11 @@ def assign(name: str, target: Tensor, value: Tensor | Number) -> Tensor:
             value = value.reshape(value.shape[surplus:])
         if not stretches(value.shape, target.shape):
             raise ShapeError(f"{name}: cannot write shape {value.shape} to shape {target.shape}.")
-    elif number_dtype(value) is None:
+        check_castable(name, value.dtype, target.dtype)
+    elif (natural := number_dtype(value)) is None:
         raise DTypeError(f"{name}: expected a Tensor or a number, not {type(value).__name__}.")
     else:
+        check_castable(name, natural, target.dtype)
         value = converter(name, target.dtype)(value)
     recorded = _recorded(name, target, (value,))
     source = value if isinstance(value, Tensor) else None
