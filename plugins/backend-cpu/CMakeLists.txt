@@ -45,8 +45,12 @@ file(GLOB portable_sources CONFIGURE_DEPENDS csrc/layout/*.cpp csrc/ops/*.cpp cs
 add_library(portable OBJECT
   ${portable_sources} csrc/python/hal.cpp csrc/python/kernels.cpp csrc/python/module.cpp)
 target_link_libraries(portable PRIVATE pybind11::headers Python::Module)
-set_source_files_properties(csrc/python/kernels.cpp csrc/python/module.cpp
-  PROPERTIES COMPILE_OPTIONS -O1)
+# Each module holds a copy of all this, so what runs only while a kernel is prepared is kept small.
+set_source_files_properties(
+  csrc/python/kernels.cpp csrc/python/module.cpp csrc/layout/layout.cpp csrc/ops/convolution.cpp
+  PROPERTIES COMPILE_OPTIONS -Os)
+set_source_files_properties(csrc/python/hal.cpp csrc/layout/nest.cpp csrc/ops/elementwise.cpp
+  PROPERTIES COMPILE_OPTIONS -O2)
 
 function(add_extension name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})

@@ -98,10 +98,11 @@ PyObject* allocate(PyObject*, PyObject* const* args, Py_ssize_t count) try {
 
 // The contiguous bytes of a Python object, held for the length of a scope.
 struct HostBytes : Py_buffer {
-  HostBytes(py::handle object, int flags, const Buffer& counterpart) {
+  HostBytes(py::handle object, int flags) {
     if (PyObject_GetBuffer(object.ptr(), this, flags) < 0) throw PythonError();
+  }
+  HostBytes(py::handle object, int flags, const Buffer& counterpart) : HostBytes(object, flags) {
     if (static_cast<size_t>(len) <= counterpart.remaining()) return;
-    PyBuffer_Release(this);
     throw std::invalid_argument("the host memory is larger than the buffer.");
   }
   HostBytes(const HostBytes&) = delete;
@@ -184,6 +185,36 @@ py::object steal(PyObject* object) {
   return py::reinterpret_steal<py::object>(object);
 }
 
+// A Python object's memory, held for as long as a handle points into it.
+class Loan {
+ public:
+  explicit Loan(py::handle memory)
+      : bytes_(memory, PyBUF_WRITABLE), block_(Block::over(bytes_.buf, bytes_.len)) {}
+
+  // Giving the memory back needs the GIL, which a stream's thread must never wait for. So the
+  // last handle waits for the streams instead.
+  ~Loan() {
+    const auto idle = [&] { return !in_use(*block_, true); };
+    while (!idle()) without_gil([&] { await_progress(idle, kSignalInterval); });
+    block_->release();
+  }
+
+  Block* retained_block() const {
+    block_->retain();
+    return block_;
+  }
+
+ private:
+  HostBytes bytes_;
+  Block* block_;
+};
+
+py::object borrow(py::handle /*stream*/, py::handle memory) {
+  auto loan = std::make_unique<Loan>(memory);
+  const py::capsule lender(loan.get(), [](void* held) { delete static_cast<Loan*>(held); });
+  return steal(Buffer::adopt(loan.release()->retained_block(), 0, lender.ptr()));
+}
+
 template <auto Function>
 PyMethodDef fast_method(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(Function)), METH_FASTCALL,
@@ -210,7 +241,7 @@ void bind_hal(py::module_& module) {
       .def("synchronize", synchronize_event);
 
   module.def("upload", upload).def("download", download).def("host_view", host_view);
-  module.def("synchronize", synchronize).def("record_event", record_event);
+  module.def("borrow", borrow).def("synchronize", synchronize).def("record_event", record_event);
   module.def("wait_event", wait_event).def("elapsed_time", elapsed_time);
   module.def("thread_count", thread_count).def("set_thread_count", set_thread_count);
   module.def("memory_stats", memory_stats).def("empty_cache", empty_cache);

@@ -1,7 +1,7 @@
 """The native CPU backend of tenplug.
 
 This file has the hooks, and loads no native code until `tenplug_hal`. `_hal` has the device,
-`_array_ops` and `_nn_ops` turn calls into kernels, and the kernels are in `csrc/`.
+`_array_ops`, `_complex` and `_nn_ops` turn calls into kernels, and the kernels are in `csrc/`.
 """
 
 from __future__ import annotations
@@ -34,8 +34,9 @@ def tenplug_hal() -> Hal:
 @hookimpl
 def tenplug_ops() -> Mapping[str, Prepare]:
     from tenplug_cpu._array_ops import PREPARE
+    from tenplug_cpu._complex import with_complex
 
-    return PREPARE
+    return with_complex(PREPARE)
 
 
 @hookimpl

@@ -13,7 +13,7 @@ def _number(like: Spec) -> Layout:
     return Layout(dtype, like.shape, (0,) * len(like.shape))
 
 
-def _with_unit_axes(x: Spec, out: Spec, axes: tuple[int, ...]) -> Layout:
+def with_unit_axes(x: Spec, out: Spec, axes: tuple[int, ...]) -> Layout:
     """Return the contiguous `out` with the reduced `axes` of `x` put back."""
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     return Layout(out.dtype, shape, dense_strides(shape))
@@ -48,14 +48,14 @@ def _where(call: Call) -> Launch | None:
 @without_half
 def _reduce(call: Call) -> Launch:
     x, out = call.specs
-    return launch(call, _native.reduce(call.op, x, _with_unit_axes(x, out, call.attrs["axes"])))
+    return launch(call, _native.reduce(call.op, x, with_unit_axes(x, out, call.attrs["axes"])))
 
 
 @without_half
 def _arg_extreme(call: Call) -> Launch:
     x, out = call.specs
     axis = call.attrs["axis"]
-    kernel = _native.arg_extreme(x, _with_unit_axes(x, out, (axis,)), axis, call.op == "argmax")
+    kernel = _native.arg_extreme(x, with_unit_axes(x, out, (axis,)), axis, call.op == "argmax")
     return launch(call, kernel)
 
 
@@ -71,19 +71,19 @@ def _argsort(call: Call) -> Launch:
     return launch(call, _native.argsort(x, out, call.attrs["axis"], call.attrs["descending"]))
 
 
-def _index_rule(call: Call) -> _native.IndexRule:
+def index_rule(call: Call) -> _native.IndexRule:
     return _native.IndexRule(call.attrs["axis"], call.attrs["wrap"], call.attrs["origin"])
 
 
 def _gather(call: Call) -> Launch:
     x, index, out = call.specs
-    return launch(call, _native.gather(x, index, out, _index_rule(call)))
+    return launch(call, _native.gather(x, index, out, index_rule(call)))
 
 
 def _scatter(call: Call) -> Launch:
     x, index, values, out = call.specs
     add = call.op == "scatter_add"
-    return launch(call, _native.scatter(x, index, values, out, _index_rule(call), add))
+    return launch(call, _native.scatter(x, index, values, out, index_rule(call), add))
 
 
 @without_half

@@ -11,6 +11,7 @@ from tenplug_cpu._isa import usable_isas
 
 class CpuHal(Hal, Streams, Memory):
     host_memory = True
+    complex_numbers = True
 
     # The native functions themselves: a Python frame round `allocate` would double its cost.
     allocate = staticmethod(_native.allocate)
@@ -18,6 +19,7 @@ class CpuHal(Hal, Streams, Memory):
     upload = staticmethod(_native.upload)
     download = staticmethod(_native.download)
     host_view = staticmethod(_native.host_view)
+    borrow = staticmethod(_native.borrow)
     synchronize = staticmethod(_native.synchronize)
     wait_event = staticmethod(_native.wait_event)
     elapsed_time = staticmethod(_native.elapsed_time)

@@ -37,6 +37,8 @@ def without_half(prepare: Prepare) -> Prepare:
 
 def number_slot(dtype: DType) -> str:
     """Return how a launch stores a Python number of `dtype`: see `Slot` in arguments.h."""
+    if dtype.complex:
+        return "D" if dtype.itemsize == 16 else "F"
     if not dtype.floating:
         return "i"
     return "d" if dtype.itemsize == 8 else "f"

@@ -13,6 +13,8 @@ enum class Slot : char {
   kInteger = 'i',  // Stored in 64 bits, whose first bytes are the same number in a narrower type.
   kFloat = 'f',
   kDouble = 'd',
+  kComplexFloat = 'F',
+  kComplexDouble = 'D',
 };
 
 inline constexpr int kMaxArguments = 16;
@@ -26,6 +28,8 @@ struct Argument {
     uint64_t integer;
     float single;
     double real;
+    float singles[2];  // The real part, then the imaginary one.
+    double reals[2];
   };
 
   // A number has an address too, so a host kernel reads it as a tensor whose strides are zero.

@@ -16,6 +16,7 @@ struct Buffer {
   PyObject ob_base;
   Block* block;
   char* data;
+  PyObject* lender;  // What keeps borrowed memory alive; null for the allocator's own.
 
   static inline PyTypeObject* type = nullptr;
 
@@ -30,7 +31,7 @@ struct Buffer {
   }
 
   // Returns a new handle, which takes over one reference to `block`.
-  static PyObject* adopt(Block* block, size_t offset = 0) {
+  static PyObject* adopt(Block* block, size_t offset = 0, PyObject* lender = nullptr) {
     Buffer* self = PyObject_New(Buffer, type);
     if (!self) {
       block->release();
@@ -38,6 +39,7 @@ struct Buffer {
     }
     self->block = block;
     self->data = block->data() + offset;
+    self->lender = Py_XNewRef(lender);
     return &self->ob_base;
   }
 
@@ -53,11 +55,11 @@ struct Buffer {
   // `Hal.view(buffer, offset)`, for METH_FASTCALL.
   static PyObject* view(PyObject*, PyObject* const* args, Py_ssize_t count) try {
     if (count != 2) throw std::invalid_argument("view takes a buffer and an offset.");
-    Block* block = from(args[0]).block;
+    const Buffer& base = from(args[0]);
     const Py_ssize_t offset = PyNumber_AsSsize_t(args[1], PyExc_OverflowError);
     if (offset == -1 && PyErr_Occurred()) return nullptr;
-    block->retain();
-    return adopt(block, offset);
+    base.block->retain();
+    return adopt(base.block, offset, base.lender);
   } catch (...) {
     return raise_in_python();
   }
@@ -70,7 +72,9 @@ struct Buffer {
 
  private:
   static void destroy(PyObject* object) {
-    reinterpret_cast<Buffer*>(object)->block->release();
+    Buffer& self = *reinterpret_cast<Buffer*>(object);
+    self.block->release();
+    Py_XDECREF(self.lender);
     PyObject_Free(object);
     Py_DECREF(type);
   }

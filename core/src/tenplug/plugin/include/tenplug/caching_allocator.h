@@ -52,12 +52,23 @@ class CachingAllocator {
  public:
   class Block {
    public:
+    // Returns a block with one reference over memory that someone else owns, and keeps alive.
+    static Block* over(void* data, size_t bytes) {
+      Block* block = new Block;
+      block->data_ = static_cast<char*>(data);
+      block->size_ = bytes;
+      block->retain();
+      return block;
+    }
+
     char* data() const { return data_; }
     size_t size() const { return size_; }
 
     void retain() { references_.fetch_add(1, std::memory_order_relaxed); }
     void release() {
-      if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) owner_->recycle(this);
+      if (references_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+      if (owner_) return owner_->recycle(this);
+      delete this;
     }
 
     typename Source::Notes notes;

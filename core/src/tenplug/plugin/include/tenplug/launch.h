@@ -96,8 +96,21 @@ struct Launch {
       case Slot::kDouble:
         argument.real = PyFloat_AsDouble(object);
         break;
+      case Slot::kComplexFloat:
+        unpack_complex(object, argument.singles);
+        break;
+      case Slot::kComplexDouble:
+        unpack_complex(object, argument.reals);
+        break;
     }
     if (PyErr_Occurred()) throw PythonError();
+  }
+
+  template <class T>
+  static void unpack_complex(PyObject* object, T (&parts)[2]) {
+    const Py_complex number = PyComplex_AsCComplex(object);
+    parts[0] = static_cast<T>(number.real);
+    parts[1] = static_cast<T>(number.imag);
   }
 
   static void destroy(PyObject* object) {
