@@ -32,7 +32,7 @@ def test_awkward_tensors_are_exact_for_us_and_the_official_reader(path):
         "empty": x[:0],
         "patterns": tp.asarray(patterns),
     }
-    tensors |= {name: x.to(dtype) for name, dtype in DTYPES.items()}
+    tensors |= {name: x.to(dtype) for name, dtype in DTYPES.items() if name != "complex128"}
     tp.save(tensors, path)
     ours, official = tp.load(path), safetensors.numpy.load_file(path)
     assert list(ours) == list(tensors)
@@ -47,6 +47,41 @@ def test_awkward_tensors_are_exact_for_us_and_the_official_reader(path):
             )
 
 
+def test_complex128_is_stored_as_pairs_of_float64(path):
+    z = np.array([[1 + 2j, 3 - 4j], [5j, 0.1]])
+    x = tp.asarray(z).T
+    tp.save({"z": x, "again": x, "0-d": x[0, 0]}, path)
+    loaded = tp.load(path, dtype=tp.float16)
+    assert (loaded["z"].dtype, loaded["z"].tolist()) == (tp.complex128, z.T.tolist())
+    assert (loaded["again"] is loaded["z"], loaded["0-d"].item()) == (True, 1 + 2j)
+    assert safetensors.numpy.load_file(path)["z"].tolist() == [
+        [[1, 2], [0, 5]],
+        [[3, -4], [0.1, 0]],
+    ]
+
+
+@pytest.mark.parametrize("device", [None, "deferred:1"])
+@pytest.mark.parametrize("dtype", [None, tp.float32])
+def test_tensors_larger_than_a_piece_load_whole_and_only_floats_are_cast(path, dtype, device):
+    count = np.arange(2**21 + 5) % 251
+    arrays = {"half": count.astype(ml_dtypes.bfloat16), "integer": count.astype(np.int16)}
+    safetensors.numpy.save_file(arrays, path)
+    loaded = tp.load(path, dtype=dtype, device=device)
+    assert (loaded["half"].dtype, loaded["integer"].dtype) == (dtype or tp.bfloat16, tp.int16)
+    assert all(np.array_equal(x.numpy(), count) for x in loaded.values())
+
+
+def test_only_a_floating_dtype_can_be_asked_for(path):
+    with pytest.raises(tp.DTypeError, match="load: the dtype must be floating point, not int8"):
+        tp.load(path, dtype=tp.int8)
+
+
+def test_any_nonzero_byte_loads_as_true(path):
+    entry = {"dtype": "BOOL", "shape": [3], "data_offsets": [0, 3]}
+    path.write_bytes(with_header({"mask": entry}, bytes([0, 1, 200])))
+    assert tp.load(path)["mask"].numpy().tobytes() == bytes([0, 1, 1])
+
+
 def test_another_writers_file_loads_onto_a_chosen_device(path):
     safetensors.numpy.save_file({"w": np.float32([1, 2])}, path)
     (loaded,) = tp.load(path, device="deferred:1").values()
@@ -54,7 +89,7 @@ def test_another_writers_file_loads_onto_a_chosen_device(path):
 
 
 def test_nested_data_comes_back_as_it_was(path):
-    plain = {"epoch": 3, 7: [None, True, ("é", 0.1, float("inf"))], "empty": {}}
+    plain = {"epoch": 3, 7: [None, True, ("é", 0.1, float("inf"), 1 - 2j, 2**70)], "empty": {}}
     tp.save({**plain, "a.b": tp.asarray(1), "a": {"b": tp.asarray(2)}}, path)
     loaded = tp.load(path)
     assert (loaded.pop("a.b").item(), loaded.pop("a")["b"].item(), loaded) == (1, 2, plain)
@@ -67,7 +102,8 @@ def test_a_file_of_format_1_opens():
     assert loaded["state"] == {0: [0.5, ("x", None)]}
 
 
-def test_tied_weights_stay_tied(path):
+@pytest.mark.parametrize("assign", [False, True])
+def test_tied_weights_stay_tied_and_are_updated_once(path, assign):
     def model():
         made = tp.nn.Sequential(tp.nn.Embedding(3, 2), tp.nn.Linear(2, 3, bias=False))
         made[1].weight = made[0].weight
@@ -75,10 +111,24 @@ def test_tied_weights_stay_tied(path):
 
     saved, restored = model(), model()
     tp.save(saved.state_dict(), path)
-    restored.load_state_dict(tp.load(path))
+    restored.load_state_dict(tp.load(path), assign=assign)
     assert restored[1].weight is restored[0].weight
     assert restored[1].weight.tolist() == saved[0].weight.tolist()
     assert set(safetensors.numpy.load_file(path)) == {"0.weight", "1.weight"}
+    before = restored[0].weight.numpy().copy()
+    (restored[0].weight.sum() + restored[1].weight.sum()).backward()
+    tp.optim.SGD(restored.parameters(), lr=0.5).step()
+    assert np.array_equal(restored[1].weight.numpy(), before - 1)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_file_that_does_not_fit_names_every_key_and_changes_no_weight(path, assign):
+    tp.save({"0.weight": tp.zeros((2, 2)), "1.weight": tp.zeros((2, 3))}, path)
+    model = tp.nn.Sequential(tp.nn.Linear(2, 2), tp.nn.Linear(2, 3))
+    before = [x.tolist() for x in model.parameters()]
+    with pytest.raises(tp.StateDictError, match=r"(?s)0.bias is.*1.bias is.*1.weight has shape"):
+        model.load_state_dict(tp.load(path), assign=assign)
+    assert [x.tolist() for x in model.parameters()] == before
 
 
 def test_a_file_cut_at_any_length_is_refused(path):
@@ -167,6 +217,22 @@ def test_saving_behaves_as_any_programs_does(path):
     tp.save({"w": loaded["w"] * 2}, link)
     assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o664)
     assert (loaded["w"].tolist(), tp.load(path)["w"].tolist()) == ([1, 1, 1], [2, 2, 2])
+
+
+def test_a_reader_of_the_old_file_is_not_disturbed_by_a_save(path):
+    tp.save({"w": tp.ones(3)}, path)
+    with safetensors.safe_open(path, "numpy") as mapped:
+        tp.save({"w": tp.zeros(1)}, path)
+        assert mapped.get_tensor("w").tolist() == [1, 1, 1]
+
+
+def test_loaded_tensors_and_their_file_are_independent(path):
+    tp.save({"w": tp.ones(3)}, path)
+    whole, loaded = path.read_bytes(), tp.load(path)
+    loaded["w"].mul_(2)
+    assert path.read_bytes() == whole
+    path.write_bytes(b"")
+    assert loaded["w"].tolist() == [2, 2, 2]
 
 
 def test_training_resumes_bit_for_bit_in_a_new_process(program, tmp_path):

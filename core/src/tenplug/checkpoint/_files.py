@@ -1,39 +1,25 @@
-"""Writing and reading safetensors files."""
+"""`save` and `load`."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 
-from tenplug.checkpoint import _structure
+from tenplug.checkpoint import _shards, _structure
+from tenplug.checkpoint._reader import blaming, opened
 from tenplug.hal import _device
-from tenplug.hal._device import DeviceLike
+from tenplug.hal._device import Device, DeviceLike
 from tenplug.loader._atomic import replacing
-from tenplug.ops import Tensor
-from tenplug.plugin import DTYPES
-from tenplug.plugin._errors import CheckpointError
+from tenplug.ops import Tensor, arguments
+from tenplug.plugin import DType
+from tenplug.plugin._dtypes import complex128
+from tenplug.plugin._errors import CheckpointError, DTypeError
 from tenplug.tensor import host
-
-_PREFIXES = {"signed": "I", "unsigned": "U", "float": "F", "complex": "C"}
-_IRREGULAR = {"bool": "BOOL", "bfloat16": "BF16"}
-_DTYPE_OF_CODE = {
-    _IRREGULAR.get(name) or f"{_PREFIXES[each.kind]}{8 * each.itemsize}": each
-    for name, each in DTYPES.items()
-}
-
-_OTHER_FORMATS = {
-    b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` to get the real file",
-    b"PK\x03\x04": "it is a zip archive, as torch.save writes; pickles are never loaded",
-    **{
-        bytes([0x80, protocol]): "it is a pickle; those are never loaded"
-        for protocol in range(2, 6)
-    },
-}
 
 
 def save(obj: Any, path: str | os.PathLike[str], /) -> None:
@@ -42,14 +28,16 @@ def save(obj: Any, path: str | os.PathLike[str], /) -> None:
     The file is replaced in one step, so a crash or a full disk leaves the old one whole. Other
     readers see each tensor under its dotted path.
     """
+    import safetensors
+
     name = _checked_path("save", path)
     tensors, structure = _structure.flatten(obj)
     # The writer takes addresses, so these arrays must outlive it.
     arrays = {key: np.ascontiguousarray(host.read(x)) for key, x in tensors.items()}
     specs = {
         key: safetensors.TensorSpec(
-            dtype=x.dtype.name,
-            shape=x.shape,
+            dtype="float64" if x.dtype is complex128 else x.dtype.name,
+            shape=(*x.shape, 2) if x.dtype is complex128 else x.shape,
             data_ptr=arrays[key].ctypes.data,
             data_len=x._spec.nbytes,
         )
@@ -71,52 +59,58 @@ def save(obj: Any, path: str | os.PathLike[str], /) -> None:
             raise OSError(int(code[1]), os.strerror(int(code[1])), name) from None
 
 
-def load(path: str | os.PathLike[str], /, *, device: DeviceLike = None) -> Any:
-    """Return what `save` wrote, or the tensors of any safetensors file as a dict.
+def load(
+    path: str | os.PathLike[str], /, *, device: DeviceLike = None, dtype: DType | None = None
+) -> Any:
+    """Return what `save` wrote, or the tensors of any safetensors checkpoint as a dict.
 
-    The tensors are copies on `device`, by default the current one: the file may change afterwards.
+    `path` is a file, the `.index.json` of several shards, or a folder that holds either. The
+    tensors are copies on `device`, by default the current one, so the files may change afterwards.
+    With `dtype`, the floating ones are cast to it as they are read.
+
+    Reading takes a few megabytes besides the result. For a model to take no more, build it under
+    `nn.init.skip_init()` and hand it the result with `load_state_dict(..., assign=True)`.
     """
-    name, where = _checked_path("load", path), _device.device(device)
-    with Path(name).open("rb") as file:
-        start = file.read(32)
-    try:
-        with safetensors.safe_open(name, "numpy", backend="pread") as reader:
-
-            def read(key: str) -> Tensor:
-                code = reader.get_slice(key).get_dtype()
-                if code not in _DTYPE_OF_CODE:
-                    raise ValueError(f"{key} has the dtype {code}, which tenplug does not have")
-                dtype = _DTYPE_OF_CODE[code]
-                _ = dtype.numpy  # This teaches NumPy bfloat16, which the reader needs.
-                return host.upload_values(reader.get_tensor(key), dtype, where)
-
-            keys, structure = (
-                reader.offset_keys(),
-                (reader.metadata() or {}).get(_structure.METADATA_KEY),
-            )
-            if structure is None:
-                return {key: read(key) for key in keys}
-            return _structure.rebuild(structure, set(keys), read)
-    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
-        cause = _diagnose(start, Path(name).stat().st_size, str(error))
-        raise CheckpointError(f"load: cannot read {name}: {cause}.") from None
+    source, where = Path(_checked_path("load", path)), _device.device(device)
+    floats = None if dtype is None else arguments.dtype("load", dtype, dtype)
+    if floats and not floats.floating:
+        raise DTypeError(f"load: the dtype must be floating point, not {floats}.")
+    if source.is_dir():
+        with blaming(source):
+            source = _shards.checkpoint_in(source)
+    if _shards.is_index(source):
+        return _load_shards(source, where, floats)
+    with opened(source) as file:
+        if (structure := file.metadata.get(_structure.METADATA_KEY)) is None:
+            return {name: file.read(entry, where, floats) for name, entry in file.entries.items()}
+        return _structure.rebuild(
+            structure, file.entries, lambda entry: file.read(entry, where, floats)
+        )
 
 
-def _diagnose(start: bytes, size: int, complaint: str) -> str:
-    """Return what is wrong with a file, from its first bytes, its size and the reader's words."""
-    header = int.from_bytes(start[:8], "little")
-    if start[8:9] != b"{":
-        for magic, cause in _OTHER_FORMATS.items():
-            if start.startswith(magic):
-                return cause
-    if size < 8 + header:
-        return f"it has {size} bytes, too few for its header, so it is cut short or not safetensors"
-    if "not fully covered" in complaint:
-        return f"its {size} bytes are not what its header lists, so it is cut short or damaged"
-    return complaint.rstrip(".")
+def _load_shards(index: Path, device: Device, floats: DType | None) -> dict[str, Tensor]:
+    with contextlib.ExitStack() as stack:
+        # Every header is checked first, so that a bad last shard is a quick error too.
+        with blaming(index):
+            shard_of = _shards.read_index(index)
+            files = {
+                path: stack.enter_context(opened(path)) for path in sorted({*shard_of.values()})
+            }
+            for name, path in shard_of.items():
+                if name not in files[path].entries:
+                    raise ValueError(f"it lists {name} in {path.name}, which does not have it")
+        tensors = {}
+        for path, file in files.items():
+            with blaming(path):
+                for name, entry in file.entries.items():
+                    if shard_of.setdefault(name, path) == path:
+                        tensors[name] = file.read(entry, device, floats)
+        return tensors
 
 
 def _checked_path(function: str, path: object) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{function}: the path must be a str or a Path, not {type(path).__name__}.")
-    return os.fsdecode(path)
+    if not (name := os.fsdecode(path)):  # `Path` would take it for the current folder.
+        raise FileNotFoundError(f"{function}: the path is empty.")
+    return name
