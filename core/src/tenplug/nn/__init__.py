@@ -10,9 +10,10 @@ from tenplug.nn._linear import Embedding, Flatten, Identity, Linear
 from tenplug.nn._losses import CrossEntropyLoss, MSELoss
 from tenplug.nn._module import Module
 from tenplug.nn._normalization import BatchNorm1d, BatchNorm2d, LayerNorm, RMSNorm
-from tenplug.nn._parameter import Parameter
+from tenplug.nn._parameter import Buffer, Parameter
 from tenplug.nn._pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
 from tenplug.nn._rotary import RotaryEmbedding
+from tenplug.nn._summary import summary
 from tenplug.nn._transformer import TransformerEncoderLayer
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "AvgPool2d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "Buffer",
     "Conv2d",
     "CrossEntropyLoss",
     "Dropout",
@@ -49,4 +51,5 @@ __all__ = [
     "TransformerEncoderLayer",
     "functional",
     "init",
+    "summary",
 ]

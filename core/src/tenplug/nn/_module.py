@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tenplug import ops
 from tenplug.hal._device import DeviceLike
-from tenplug.nn._parameter import Parameter
+from tenplug.nn import _loading
+from tenplug.nn._hooks import Hook, RemovableHandle, call_with_hooks, register_hook
+from tenplug.nn._loading import IncompatibleKeys
+from tenplug.nn._parameter import Buffer, Parameter
 from tenplug.ops import Tensor
 from tenplug.plugin import DType, _dtypes
-from tenplug.plugin._errors import DTypeError, StateDictError
+from tenplug.plugin._errors import DTypeError
 from tenplug.tensor.grad_mode import no_grad
 
 Member = TypeVar("Member")
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
 
 
 class Module:
@@ -31,6 +30,7 @@ class Module:
 
     training: bool = True
     _buffers: Mapping[str, bool] = {}  # By name, whether it is persistent. Replaced, never changed.
+    _hooks: tuple[Hook, ...] = ()
     _optional: tuple[str, ...] = ()  # The members that a state dict may leave out.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -38,19 +38,35 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} does not define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks:
+            return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    # Members
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = self.__dict__.get(name)
-        kind = (
-            Tensor if name in self._buffers else Parameter if isinstance(old, Parameter) else None
-        )
-        if kind and not isinstance(value, kind | None):
+        kind: type | None = Tensor if name in self._buffers else None
+        if kind is None and isinstance(old, Parameter | Module):
+            kind = Parameter if isinstance(old, Parameter) else Module
+        if kind and value is not None and not isinstance(value, kind):
             raise TypeError(
                 f"{type(self).__name__}.{name} must stay a {kind.__name__} or None, but got"
-                f" {type(value).__name__}."
+                f" {type(value).__name__}. To replace it all the same, `del` it first."
             )
         object.__setattr__(self, name, value)
+        if isinstance(value, Buffer):
+            self._buffers = {**self._buffers, name: value.persistent}
+        elif isinstance(value, Parameter):
+            self._forget_buffer(name)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._forget_buffer(name)
+
+    def _forget_buffer(self, name: str) -> None:
+        if name in self._buffers:
+            self._buffers = {key: kept for key, kept in self._buffers.items() if key != name}
 
     if TYPE_CHECKING:
 
@@ -77,6 +93,43 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child, as assigning it does."""
         self._register(name, module, Module)
+
+    def register_module(self, name: str, module: Module | None) -> None:
+        """The same as `add_module`."""
+        self.add_module(name, module)
+
+    def get_submodule(self, target: str) -> Module:
+        """Return the module with a dotted name; this one for the empty name."""
+        module = self
+        for name in target.split(".") if target else ():
+            module = module._named("get_submodule", "submodule", module._own(Module), name)
+        return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Replace the module with a dotted name or, unless `strict`, add it to its parent."""
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or vars(parent).get(name) is not None:
+            parent._named("set_submodule", "submodule", parent._own(Module), name)
+        parent.add_module(name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """Return the parameter with a dotted name."""
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        return owner._named("get_parameter", "parameter", owner._own_parameters(), name)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """Return the buffer with a dotted name."""
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        return owner._named("get_buffer", "buffer", owner._own_buffers(), name)
+
+    def _named(self, op: str, kind: str, own: list[tuple[str, Member]], name: str) -> Member:
+        if name not in (members := dict(own)):
+            others = f", only {', '.join(members)}" if members else ""
+            raise AttributeError(f"{op}: {type(self).__name__} has no {kind} {name!r}{others}.")
+        return members[name]
 
     # Walking the tree
 
@@ -111,27 +164,31 @@ class Module:
         """Yield the modules directly under this one."""
         return (module for _, module in self.named_children())
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
-        """Yield this module and all under it, with their dotted names."""
-        return _once(self._walk(prefix))
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """Yield this module and all under it, with their dotted names; by default each once."""
+        return _once(self._walk(prefix), remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
         """Yield this module and all under it."""
         return (module for _, module in self.named_modules())
 
     def named_parameters(
-        self, prefix: str = "", recurse: bool = True
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """Yield the parameters with their dotted names; a shared one once."""
-        return _once(self._members(Module._own_parameters, prefix, recurse))
+        """Yield the parameters with their dotted names; by default a shared one once."""
+        return _once(self._members(Module._own_parameters, prefix, recurse), remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Yield the parameters; a shared one once."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
-        """Yield the buffers with their dotted names; a shared one once."""
-        return _once(self._members(Module._own_buffers, prefix, recurse))
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Yield the buffers with their dotted names; by default a shared one once."""
+        return _once(self._members(Module._own_buffers, prefix, recurse), remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Yield the buffers; a shared one once."""
@@ -143,6 +200,32 @@ class Module:
             child.apply(fn)
         fn(self)
         return self
+
+    # Hooks. Those of one kind run in the order of registration, unless one asks to `prepend`.
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Have `hook(module, args)` called before `forward`. It may return other arguments.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and may return both.
+        """
+        return register_hook(self, Hook("forward_pre", hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """Have `hook(module, args, output)` called after `forward`. It may return another output.
+
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`. With `always_call` it also
+        runs if the call fails, when the output may be None.
+        """
+        return register_hook(self, Hook("forward", hook, with_kwargs, always_call), prepend)
 
     # Modes, devices and dtypes
 
@@ -160,9 +243,10 @@ class Module:
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Thaw or freeze all parameters."""
+        """Thaw or freeze all parameters. Those that are not floating stay frozen."""
         for parameter in self.parameters():
-            parameter.requires_grad = requires_grad
+            if parameter.dtype.floating:
+                parameter.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -180,19 +264,24 @@ class Module:
         device, dtype = ops.copies.destination(args, device, dtype)
         if dtype and not dtype.floating:
             raise DTypeError(f"to: a module's dtype must be floating point, not {dtype}.")
+        self._rebind(lambda x: ops.copies.convert(x, device, dtype if x.dtype.floating else None))
+        return self
 
-        def moved(x: Tensor) -> Tensor:
-            return ops.copies.convert(x, device, dtype if x.dtype.floating else None)
-
+    def _rebind(self, replacement: Callable[[Tensor], Tensor | None]) -> None:
+        """Give each parameter and buffer the elements that `replacement` returns for it, if any."""
         # An optimizer holds the parameters, so they keep their identity. A buffer may be a tensor
         # that the caller still uses, so it is replaced.
+        buffers: dict[Tensor, Tensor | None] = {}
         for parameter in self.parameters():
-            parameter.data = moved(parameter)
-        buffers = {buffer: moved(buffer) for buffer in self.buffers()}
+            buffers[parameter] = None
+            if (value := replacement(parameter)) is not None:
+                parameter.data = value
         for module in self.modules():
             for name, buffer in module._own_buffers():
-                setattr(module, name, buffers[buffer])
-        return self
+                if buffer not in buffers:
+                    buffers[buffer] = replacement(buffer)
+                if (value := buffers[buffer]) is not None and value is not buffer:
+                    setattr(module, name, value)
 
     def cpu(self) -> Self:
         """Move all parameters and buffers to the CPU."""
@@ -223,50 +312,26 @@ class Module:
 
         return dict(self._members(own, "", recurse=True))
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """Return the parameters and persistent buffers by dotted name, detached but not copied."""
-        return {name: tensor.detach() for name, tensor in self._state().items()}
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+        """Return the parameters and persistent buffers, uncopied, by `prefix` and dotted name.
+
+        They are detached, unless `keep_vars` asks for the very objects.
+        """
+        return {prefix + name: x if keep_vars else x.detach() for name, x in self._state().items()}
 
     @no_grad()
     def load_state_dict(
-        self, state_dict: Mapping[str, Tensor], strict: bool = True
+        self, state_dict: Mapping[str, Tensor], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Copy values into the parameters and buffers, converting their dtype and device.
+
+        With `assign` the module takes the given tensors instead, uncopied and with their dtype and
+        device. Either way parameters keep their identity, so ties and optimizers stay valid.
 
         Every key is checked before anything changes. Without `strict`, missing and unexpected
         keys are returned instead of raised.
         """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: expected a dict, not {type(state_dict).__name__}.")
-        own = self._state()
-        given = {name: state_dict[name] for name in own if name in state_dict}
-        # Writers of safetensors files keep one name of a tied weight, which then serves for all.
-        covered = {id(own[name]) for name in given}
-        covered |= {id(getattr(each, name)) for each in self.modules() for name in each._optional}
-        keys = IncompatibleKeys(
-            [name for name, tensor in own.items() if id(tensor) not in covered],
-            [name for name in state_dict if name not in own],
-        )
-        problems = [f"{name} is missing" for name in keys.missing_keys if strict]
-        problems += [f"{name} is unexpected" for name in keys.unexpected_keys if strict]
-        for name, value in given.items():
-            if not isinstance(value, Tensor):
-                problems.append(f"{name} is a {type(value).__name__}, not a Tensor")
-            elif value.shape != own[name].shape:
-                problems.append(f"{name} has shape {value.shape}, not {own[name].shape}")
-            elif own[name]._spec.repeats:
-                problems.append(f"{name} is a broadcast view in the module, and cannot be written")
-        if problems:
-            listed = "".join(f"\n  {problem}" for problem in problems)
-            raise StateDictError(
-                f"load_state_dict: {type(self).__name__} is unchanged, because{listed}"
-            )
-        # A value may be another of this module's own tensors, which is about to be overwritten.
-        storages = {tensor._storage for tensor in own.values()} - {None}
-        given = {name: x.clone() if x._storage in storages else x for name, x in given.items()}
-        for name, value in given.items():
-            own[name].copy_(value)
-        return keys
+        return _loading.load(self, state_dict, strict, assign)
 
     # Printing
 
@@ -274,6 +339,7 @@ class Module:
         """Return the settings to show between the parentheses of `repr`."""
         return ""
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
         lines = [f"({name}): {child!r}" for name, child in self._own(Module)]
         if not lines:
@@ -291,9 +357,11 @@ def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _once(named: Iterable[tuple[str, Member]]) -> Iterator[tuple[str, Member]]:
+def _once(
+    named: Iterable[tuple[str, Member]], remove_duplicate: bool = True
+) -> Iterator[tuple[str, Member]]:
     seen = set()
     for name, member in named:
-        if id(member) not in seen:
+        if id(member) not in seen or not remove_duplicate:
             seen.add(id(member))
             yield name, member
