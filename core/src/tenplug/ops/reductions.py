@@ -30,7 +30,9 @@ def check_not_empty(x: Type, axes: Shape) -> None:
 
 
 def _total_dtype(dtype: DType) -> DType:
-    return dtype if dtype.floating else uint64 if dtype.kind == "unsigned" else int64
+    if dtype.floating or dtype.complex:
+        return dtype
+    return uint64 if dtype.kind == "unsigned" else int64
 
 
 def _total_rule(x: Type, axes: Shape, keepdims: bool) -> Typing:

@@ -1,4 +1,4 @@
-"""The cases of the array ops."""
+"""The cases of the array ops that move, reduce and multiply elements."""
 
 from __future__ import annotations
 
@@ -12,49 +12,20 @@ import numpy as np
 
 import tenplug as tp
 from tenplug.plugin import DType
-from tenplug.testing._case import EVERY, FLOATS, INTEGERS, NUMBERS, Arg, Array, Case, Shape
-
-erf = np.vectorize(math.erf, otypes=[float])
-
-# 0-d, empty, below and above a vector, ragged, and large enough for several threads.
-_SHAPES: list[Shape] = [(), (0, 3), (1,), (7,), (3, 67), (2, 3, 4, 5), (70_001,), (263, 257)]
-_PAIRS = [(shape, shape) for shape in _SHAPES] + [
-    ((4, 1, 5), (3, 1)),
-    ((), (33,)),
-    ((6, 19), (19,)),
-]
-_BITS = (*INTEGERS, tp.bool)
-
-
-def unary(
-    name: str,
-    function: Callable[..., Any],
-    expected: Callable[..., Any],
-    dtypes: Sequence[DType] = FLOATS,
-    low: float | None = None,
-    special: bool = True,
-) -> Case:
-    inputs = [[Arg(shape, low)] for shape in _SHAPES]
-    return Case(name, function, expected, inputs, dtypes, pointwise=True, special=special)
-
-
-def _as_numpy(name: str, dtypes: Sequence[DType] = FLOATS, low: float | None = None) -> Case:
-    return unary(name, getattr(tp, name), getattr(np, name), dtypes, low)
-
-
-def _binary(
-    name: str, dtypes: Sequence[DType], low: float | None = None, high: float = 3, **options: Any
-) -> Case:
-    inputs = [[Arg(a), Arg(b, low, high)] for a, b in _PAIRS]
-    options = {"pointwise": True, "special": True, **options}
-    return Case(name, getattr(tp, name), getattr(np, name), inputs, dtypes, **options)
-
-
-def _both(
-    name: str, function: Callable[..., Any], *inputs: Sequence[Arg | Shape], **options: Any
-) -> Case:
-    """Return a case whose function means the same for tensors and for NumPy arrays."""
-    return Case(name, function, function, inputs, **options)
+from tenplug.testing._case import (
+    BITS,
+    COMPLEX,
+    EVERY,
+    FLOATS,
+    NUMBERS,
+    ORDERED,
+    SHAPES,
+    Arg,
+    Array,
+    Case,
+    Shape,
+)
+from tenplug.testing._case import both as _both
 
 
 def _namespace(x: Any) -> Any:
@@ -65,82 +36,14 @@ def _index(shape: Shape, size: int) -> Arg:
     return Arg(shape, -size, size, tp.int64)
 
 
-def _magnified(
-    name: str, expected: Callable[..., Any], low: float, high: float, gain: float
-) -> Case:
-    """Errors are measured against at least 1, so a tiny result must be scaled up to be checked."""
-    function, inputs = getattr(tp, name), [[Arg((3, 67), low, high)]]
-    return Case(
-        f"{name} with tiny results",
-        lambda x: function(x) * gain,
-        lambda x: expected(x) * gain,
-        inputs,
-        [tp.float32, tp.float64],
-        pointwise=True,
-        gradient=False,
-    )
-
-
-_NEAR_ZERO: dict[str, Callable[..., Any]] = {
-    "expm1": np.expm1,
-    "log1p": np.log1p,
-    "sin": np.sin,
-    "tanh": np.tanh,
-    "erf": erf,
-}
-
-_ELEMENTWISE = [
-    *(_magnified(name, expected, -1e-6, 1e-6, 2.0**30) for name, expected in _NEAR_ZERO.items()),
-    _magnified("exp", np.exp, -80, -30, 2.0**120),
-    _magnified("log", np.log, 0.999, 1.001, 2.0**20),
-    *(_as_numpy(name) for name in ("floor", "ceil", "trunc", "round", "exp", "expm1")),
-    *(_as_numpy(name) for name in ("sin", "cos", "tanh", "isnan", "isinf", "isfinite")),
-    *(_as_numpy(name, low=0.1) for name in ("sqrt", "log", "log1p", "reciprocal")),
-    *(_as_numpy(name, NUMBERS) for name in ("negative", "abs", "sign", "square")),
-    _as_numpy("bitwise_invert", _BITS),
-    _as_numpy("logical_not", EVERY),
-    unary("rsqrt", tp.rsqrt, lambda x: 1 / np.sqrt(x), low=0.1),
-    unary("erf", tp.erf, erf),
-    unary("clip", lambda x: tp.clip(x, -1.5, 0.5), lambda x: np.clip(x, -1.5, 0.5)),
-    unary("numbers", lambda x: 7 - x * 2, lambda x: 7 - x * 2, NUMBERS)._replace(pointwise=False),
-    *(_binary(name, EVERY) for name in ("add", "multiply", "maximum", "minimum")),
-    *(_binary(name, EVERY) for name in ("equal", "not_equal", "less", "less_equal", "greater")),
-    *(_binary(name, _BITS) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")),
-    *(_binary(name, INTEGERS, -2, 70) for name in ("bitwise_left_shift", "bitwise_right_shift")),
-    *(_binary(name, NUMBERS, gradient=False) for name in ("floor_divide", "remainder")),
-    _binary("subtract", NUMBERS),
-    _binary("divide", FLOATS, low=0.5),
-    _binary("logical_xor", EVERY),
-    _both("remainder gradient", operator.mod, [(3, 9), Arg((9,), 0.5)], dtypes=[tp.float64]),
-    _both(
-        "pow",
-        operator.pow,
-        *([Arg(a, 0.7), Arg(b, -2, 2)] for a, b in _PAIRS),
-        pointwise=True,
-        special=True,
-    ),
-    _both("pow of integers", operator.pow, [(3, 67), Arg((67,), 0, 9)], dtypes=INTEGERS),
-    _both("pow of numbers", lambda x: x**3 + 2.0**x, [(3, 67)]),
-    Case(
-        "where",
-        tp.where,
-        np.where,
-        [[Arg(a, dtype=tp.bool), a, b] for a, b in _PAIRS],
-        EVERY,
-        special=True,
-    ),
-    Case("clip to tensors", tp.clip, np.clip, [[(5, 9), (9,), (5, 1)]], NUMBERS, special=True),
-]
-
-
 def _cast(dtype: DType) -> Case:
     # From 0 to 100, so that every dtype holds every value.
     return Case(
         f"cast to {dtype}",
         lambda x: x.to(dtype).to(x.dtype),
         lambda x: x.astype(dtype.numpy).astype(x.dtype),
-        [[Arg(shape, 0, 100)] for shape in _SHAPES],
-        EVERY,
+        [[Arg(shape, 0, 100)] for shape in SHAPES],
+        COMPLEX if dtype.complex else ORDERED,
         pointwise=True,
         gradient=False,
     )
@@ -177,7 +80,7 @@ _MOVES = [
         "copy",
         lambda x: x.contiguous().clone(),
         lambda x: x,
-        [[s] for s in _SHAPES],
+        [[s] for s in SHAPES],
         EVERY,
         special=True,
     ),
@@ -185,7 +88,7 @@ _MOVES = [
         "fill",
         lambda x: tp.full_like(x, 3),
         lambda x: np.full_like(x, 3),
-        [[s] for s in _SHAPES],
+        [[s] for s in SHAPES],
         NUMBERS,
         gradient=False,
     ),
@@ -292,7 +195,7 @@ _REDUCTIONS = [
     *(
         case
         for name in ("max", "min", "argmax", "argmin")
-        for case in _reductions(name, EVERY, special=True)
+        for case in _reductions(name, ORDERED, special=True)
     ),
     *_reductions("mean", FLOATS),
     *_reductions("std", FLOATS)[1:4],
@@ -304,7 +207,7 @@ _REDUCTIONS = [
         [(0, 3)],
         dtypes=NUMBERS,
     ),
-    _both("prod of integers", lambda x: x.prod(axis=1), [(4, 9)], dtypes=_BITS, special=True),
+    _both("prod of integers", lambda x: x.prod(axis=1), [(4, 9)], dtypes=BITS, special=True),
     *(
         _both(
             f"cumulative_sum along {axis}",
@@ -323,7 +226,7 @@ _REDUCTIONS = [
             partial(tp.argsort, axis=0, descending=descending),
             partial(_sorted_positions, descending=descending),
             [[(1,)], [(70,)], [(33, 4, 2)], [(70_001,)]],
-            EVERY,
+            ORDERED,
             special=True,
         )
         for descending in (False, True)
@@ -369,7 +272,6 @@ def _uniform_bits(generator: tp.random.Generator) -> tp.Tensor:
 
 
 CASES = [
-    *_ELEMENTWISE,
     *_MOVES,
     *_REDUCTIONS,
     _both("matmul", operator.matmul, *_PRODUCTS, dtypes=NUMBERS),

@@ -17,7 +17,13 @@ Shape = tuple[int, ...]
 FLOATS = tuple(dtype for dtype in DTYPES.values() if dtype.floating)
 INTEGERS = tuple(dtype for dtype in DTYPES.values() if dtype.integral)
 NUMBERS = (*FLOATS, *INTEGERS)
-EVERY = tuple(dtype for dtype in DTYPES.values() if not dtype.complex)
+COMPLEX = tuple(dtype for dtype in DTYPES.values() if dtype.complex)
+BITS = (*INTEGERS, tp.bool)
+ORDERED = tuple(dtype for dtype in DTYPES.values() if not dtype.complex)
+EVERY = (*COMPLEX, *ORDERED)
+
+SHAPES: list[Shape] = [(), (0, 3), (1,), (7,), (3, 67), (2, 3, 4, 5), (70_001,), (263, 257)]
+"""0-d, empty, below and above a vector, ragged, and large enough for several threads."""
 
 LAYOUTS = (
     "contiguous",
@@ -36,6 +42,7 @@ class Arg(NamedTuple):
     """A random input. Its dtype is the one being tried, unless it has its own.
 
     Values lie in [low, high). Without `low`, floats lie in [-3, 3) and integers span their type.
+    Both parts of a complex number are drawn like floats.
     """
 
     shape: Shape
@@ -45,7 +52,7 @@ class Arg(NamedTuple):
 
 
 class Case(NamedTuple):
-    """A function of tensors, and the same in NumPy, which is given floats as float64.
+    """A function of tensors, and the same in NumPy, which is given double precision.
 
     Attributes:
         inputs: Several sets of arguments.
@@ -68,12 +75,23 @@ class Case(NamedTuple):
         return self.name
 
 
+def both(
+    name: str, function: Callable[..., Any], *inputs: Sequence[Arg | Shape], **options: Any
+) -> Case:
+    """Return a case whose function means the same for tensors and for NumPy arrays."""
+    return Case(name, function, function, inputs, **options)
+
+
 def sample(rng: np.random.Generator, arg: Arg | Shape, dtype: DType, special: bool) -> Array:
     """Return random values for one argument."""
     shape, low, high, own = arg if isinstance(arg, Arg) else Arg(arg)
     dtype = own or dtype
     if dtype is tp.bool:
         return np.asarray(rng.random(shape) < 0.5)
+    if dtype.complex:
+        # Libraries may differ on infinite parts and on branch cuts, so these are never special.
+        parts = [sample(rng, Arg(shape, low, high), tp.float64, False) for _ in range(2)]
+        return np.asarray(parts[0] + 1j * parts[1], dtype.numpy)
     if dtype.floating:
         values, edges = (
             np.asarray(rng.uniform(-3 if low is None else low, high, shape)),

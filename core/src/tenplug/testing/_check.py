@@ -10,6 +10,7 @@ import numpy as np
 
 import tenplug as tp
 from tenplug.plugin import DType
+from tenplug.tensor.rules import component, promote
 from tenplug.testing._case import LAYOUTS, Arg, Array, Case, Shape, laid_out, sample
 
 # The error allowed of one rounded result: about eight units in the last place of float32, and
@@ -17,6 +18,8 @@ from tenplug.testing._case import LAYOUTS, Arg, Array, Case, Shape, laid_out, sa
 _TOLERANCE = {
     tp.float64: (1e-13, 100),
     tp.float32: (1e-6, 10),
+    tp.complex128: (1e-13, 100),
+    tp.complex64: (1e-6, 10),
     tp.float16: (2e-3, 4),
     tp.bfloat16: (1.6e-2, 4),
 }
@@ -68,20 +71,28 @@ def _check_once(
         for arg, each in zip(args, layouts, strict=True)
     ]
     tensors = [tensor for tensor, _ in pairs]
-    arrays = [
-        values.astype(np.float64 if x.dtype.floating else values.dtype) for x, values in pairs
-    ]
+    arrays = [_doubled(values, x.dtype) for x, values in pairs]
     with np.errstate(all="ignore"), device:
         expected = np.asarray(case.expected(*[array.copy() for array in arrays]))
         _dirty(expected.size * dtype.itemsize)
         result = case.function(*tensors)
-        if expected.dtype.kind == "f" and dtype.floating and result.dtype is not dtype:
-            raise AssertionError(f"The result is {result.dtype}, not {dtype}.")
+        if dtype in _TOLERANCE and expected.dtype.kind in "fc":
+            wanted = (
+                promote(dtype, tp.complex64) if expected.dtype.kind == "c" else component(dtype)
+            )
+            if result.dtype is not wanted:
+                raise AssertionError(f"The result is {result.dtype}, not {wanted}.")
         _compare("The result", result, expected, case.pointwise)
         # A broadcast input is full of ties, where some gradients are not defined.
         smooth = not special and layout != "broadcast"
         if case.gradient and dtype.floating and smooth and result.dtype.floating:
             _check_gradients(case, tensors, arrays, result, rng)
+
+
+def _doubled(values: Array, dtype: DType) -> Array:
+    """Return a copy, in double precision if `dtype` is inexact."""
+    wide = np.complex128 if dtype.complex else np.float64 if dtype.floating else values.dtype
+    return values.astype(wide)
 
 
 def _dirty(nbytes: int) -> None:
@@ -93,11 +104,11 @@ def _compare(what: str, tensor: tp.Tensor, expected: Array, pointwise: bool) -> 
     if tensor.shape != expected.shape:
         raise AssertionError(f"{what} has shape {tensor.shape}, not {expected.shape}.")
     got = tensor.numpy()
-    if tensor.dtype.floating:
+    if tensor.dtype in _TOLERANCE:
         tolerance, for_sums = _TOLERANCE[tensor.dtype]
-        expected = expected.astype(np.float64)
-        rounded = expected.astype(got.dtype).astype(np.float64)
-        got, finite = got.astype(np.float64), np.isfinite(rounded)
+        expected = _doubled(expected, tensor.dtype)
+        rounded = _doubled(expected.astype(got.dtype), tensor.dtype)
+        got, finite = _doubled(got, tensor.dtype), np.isfinite(rounded)
         scale = abs(expected) if pointwise else abs(expected[finite]).max(initial=0)
         allowed = tolerance * (1 if pointwise else for_sums) * np.maximum(scale, 1)
         right = np.where(finite, abs(got - expected) <= allowed, got == rounded)

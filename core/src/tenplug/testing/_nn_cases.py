@@ -12,8 +12,8 @@ import numpy as np
 import tenplug as tp
 import tenplug.nn.functional as F
 from tenplug import nn, optim
-from tenplug.testing._array_cases import erf, unary
 from tenplug.testing._case import Arg, Array, Case, Shape
+from tenplug.testing._maths_cases import erf, unary
 
 _ROWS: list[Shape] = [(1, 1), (5, 10), (2, 3, 67), (0, 4), (33, 700), (70_000, 3)]
 
