@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tenplug import ops
 from tenplug.ops import arguments
 from tenplug.ops.elementwise import algebraic, analytic, any_dtype, measure, numeric, real
-from tenplug.plugin._dtypes import int64
-from tenplug.tensor.numbers import number_dtype
 from tenplug.tensor.op import Op
 from tenplug.tensor.tensor import Operand, Tensor
 
@@ -84,7 +84,7 @@ POW = Op("pow", algebraic, (_pow_by_base, _pow_by_exponent))
 def exponent(base: Operand, power: Operand) -> Operand:
     """Return `power`, unless it is a number that would round nearly every result to zero."""
     integral = isinstance(base, Tensor) and base.dtype.integral
-    if integral and number_dtype(power) is int64 and power < 0:
+    if integral and isinstance(power, int | np.integer) and power < 0:
         raise ValueError(f"pow: cannot raise integers to the power {power}; cast them to a float.")
     return power
 

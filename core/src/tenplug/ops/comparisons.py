@@ -17,7 +17,7 @@ from tenplug.tensor.rules import Type, Typing, broadcast, common_dtype, stretche
 from tenplug.tensor.tensor import Operand, Tensor
 
 
-def _comparing(op: Op, holds: Callable[[float, float], bool]) -> Callable[..., Tensor]:
+def _comparing(op: Op, holds: Callable[..., bool]) -> Callable[..., Tensor]:
     quick = op.binary()
 
     def compare(a: Operand, b: Operand) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 
 from tenplug.plugin import DType
 from tenplug.plugin._dtypes import bool_, complex64, float16, float32, int64
+from tenplug.plugin._errors import DTypeError
 
 Number = bool | int | float | complex
 
@@ -38,11 +39,15 @@ def converter(op: str, dtype: DType) -> Callable[[Any], Number]:
     """Return what turns a number into the kind that a launch expects for `dtype`."""
     if dtype.complex:
         return complex
-    if not dtype.integral:
-        return float if dtype.floating else bool
-    valid = integer_range(dtype)
+    if dtype is bool_:
+        return bool
+    valid = None if dtype.floating else integer_range(dtype)
 
-    def checked(value: float) -> int:
+    def checked(value: Number) -> Number:
+        if isinstance(value, complex | np.complexfloating):
+            raise DTypeError(f"{op}: {dtype} cannot hold the complex value {value}.")
+        if valid is None:
+            return float(value)
         if value != value or abs(value) == math.inf or int(value) not in valid:
             raise OverflowError(f"{op}: {value} does not fit {dtype}.")
         return int(value)

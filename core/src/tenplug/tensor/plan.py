@@ -250,4 +250,5 @@ def _converter(op: Op, wanted: Type, floating_result: bool) -> Callable[[Any], N
     if _half(dtype) and not floating_result:
         # Kernels take a number as float32, but `half(0.1) == 0.1` must hold.
         return partial(round_to_half, dtype)
-    return converter(op.name, dtype)
+    # Promotion has left no complex number for a float, and this is on the path of small ops.
+    return float if dtype.floating else converter(op.name, dtype)

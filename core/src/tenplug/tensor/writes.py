@@ -84,10 +84,9 @@ def assign(name: str, target: Tensor, value: Tensor | Number) -> Tensor:
         if not stretches(value.shape, target.shape):
             raise ShapeError(f"{name}: cannot write shape {value.shape} to shape {target.shape}.")
         check_castable(name, value.dtype, target.dtype)
-    elif (natural := number_dtype(value)) is None:
+    elif number_dtype(value) is None:
         raise DTypeError(f"{name}: expected a Tensor or a number, not {type(value).__name__}.")
     else:
-        check_castable(name, natural, target.dtype)
         value = converter(name, target.dtype)(value)
     recorded = _recorded(name, target, (value,))
     source = value if isinstance(value, Tensor) else None
