@@ -91,10 +91,12 @@ def test_rows(shape, dtype):
 
 
 @pytest.mark.parametrize("shape", [(5, 15), (17, 16), (33, 17), (700, 130), (2, 1025)])
-def test_layer_norm(shape, dtype):
+def test_layer_and_rms_norm(shape, dtype):
     arrays = normal(*shape) + 2, normal(shape[1]), normal(shape[1], seed=1)
     for count in (1, 2, 3):
         check(lambda f, _, x, *rest: f.layer_norm(x, shape[1:], *rest), arrays[:count], dtype)
+    for count in (1, 2):
+        check(lambda f, _, x, *w: f.rms_norm(x, shape[1:], *w, eps=1e-5), arrays[:count], dtype)
 
 
 @pytest.mark.parametrize("layout", IMAGE_LAYOUTS)

@@ -81,6 +81,25 @@ def test_a_nan_is_found_at_every_position(length):
         assert tp.argmin(x, axis=axis).tolist() == list(range(length))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "float32", "float64"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_running_products_partial_sorts_and_searches(layout, dtype):
+    array = whole(40, 300, dtype=dtype)
+    x, factors = laid_out(array, layout), np.where(array[:12] == 0, 1, array[:12])
+    for axis, few in ((0, factors), (1, factors[:, :12])):
+        products = tp.cumulative_prod(laid_out(few, layout), axis=axis, dtype=x.dtype)
+        assert_array_equal(products.numpy(), few.cumprod(axis, dtype=dtype))
+        for k in (1, 9, 10, 40):
+            smallest = array.argsort(axis, kind="stable").take(range(k), axis)
+            assert_array_equal(tp.topk(x, k, axis, largest=False)[1].numpy(), smallest)
+    if x.dtype.floating:
+        array[0, :4] = np.nan, np.nan, -np.inf, -0.0
+    table, x = np.sort(array[0]), laid_out(array, layout)
+    for side in ("left", "right"):
+        found = tp.searchsorted(laid_out(table, "reversed"), x, side=side)
+        assert_array_equal(found.numpy(), table.searchsorted(array, side))
+
+
 def test_long_sums_do_not_stall_along_either_axis():
     count = 2**24 + 2**20
     assert tp.sum(tp.ones((count, 2)), axis=0).tolist() == [count, count]

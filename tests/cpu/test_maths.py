@@ -5,7 +5,8 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from cpu.operands import laid_out, normal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tenplug as tp
 import tenplug.nn.functional as F
@@ -14,6 +15,20 @@ erf = np.vectorize(math.erf, otypes=[float])
 erfc = np.vectorize(math.erfc, otypes=[float])
 
 EDGES = [0, np.inf, np.nan, 1, 1e-45, 1e-38, 88.72, 88.73, 103.9, 2**20, 2**20 + 1, 2**23, 3.4e38]
+
+FROM_LIBM = [
+    "log2",
+    "log10",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +54,11 @@ def samples():
         (F.sigmoid, lambda x: 1 / (1 + np.exp(-x)), 3),
         (tp.sqrt, np.sqrt, 0.5),
         (tp.floor, np.floor, 0),
+        (tp.ceil, np.ceil, 0),
+        (tp.trunc, np.trunc, 0),
         (tp.round, np.rint, 0),
+        (tp.sign, np.sign, 0),
+        *[(getattr(tp, name), getattr(np, name), 3) for name in FROM_LIBM],
     ],
 )
 def test_error_in_units_of_the_last_place(function, exact, ulps, samples):
@@ -52,6 +71,38 @@ def test_error_in_units_of_the_last_place(function, exact, ulps, samples):
     assert errors[finite].max() <= ulps
     assert_array_equal(actual[~finite], rounded[~finite])
     assert_array_equal(np.signbit(actual[signed]), np.signbit(rounded[signed]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["atan2", "hypot", "logaddexp", "copysign", "nextafter"])
+def test_binary_functions_on_every_pair_of_special_values(name, dtype):
+    limits = np.finfo(dtype)
+    sizes = np.array([0, limits.smallest_subnormal, 0.3, 1, 90, limits.max, np.inf, np.nan], dtype)
+    a = np.concatenate([sizes, -sizes])
+    actual = getattr(tp, name)(tp.asarray(a[:, None]), tp.asarray(a)).numpy()
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(a[:, None], a)
+    exact = name in ("copysign", "nextafter")
+    assert_allclose(actual, expected, 0 if exact else 4 * limits.eps, 0 if exact else limits.tiny)
+    signed = ~np.isnan(expected) | (name == "copysign")
+    assert_array_equal(np.signbit(actual[signed]), np.signbit(expected[signed]))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_is_computed_in_float32_and_rounded_once(half, layout):
+    a, b = normal(70, 33).astype(half), normal(70, 33, seed=1).astype(half)
+    x, y, wide_a, wide_b = laid_out(a, layout), tp.asarray(b), a.astype("f4"), b.astype("f4")
+    with tp.profile() as profile:
+        pairs = [
+            (x * y, wide_a * wide_b),
+            (0.1 - x, np.float32(0.1) - wide_a),
+            (tp.where(x < y, 0.1, y), np.where(wide_a < wide_b, np.float32(0.1), wide_b)),
+            (x.__itruediv__(y), wide_a / wide_b),
+        ]
+    assert "cast" not in {event.name for event in profile.events}
+    for actual, expected in pairs:
+        assert_array_equal(actual.numpy().view("u2"), expected.astype(half).view("u2"))
 
 
 def test_gelu_keeps_its_relative_accuracy_in_the_negative_tail():

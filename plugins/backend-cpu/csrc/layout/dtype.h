@@ -31,6 +31,10 @@ enum class BFloat16 : uint16_t {};
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
+// The type that arithmetic on a stored T is done in.
+template <class T>
+using Computed = std::conditional_t<kIsHalf<T>, float, T>;
+
 // Unsigned and at least as wide as int, so that arithmetic on it wraps instead of overflowing.
 template <class T>
 using Wrapping = std::make_unsigned_t<decltype(T() + T())>;
@@ -64,6 +68,13 @@ auto with_float(DType dtype, Visit visit) {
   return dtype == DType::kFloat32 ? visit(float()) : visit(double());
 }
 
+// For all four floating types.
+template <class Visit>
+auto with_float_or_half(DType dtype, Visit visit) {
+  if (dtype == DType::kFloat16) return visit(Float16());
+  return dtype == DType::kBFloat16 ? visit(BFloat16()) : with_float(dtype, visit);
+}
+
 // The unsigned integer of `bytes`, for code that only moves elements.
 template <class Visit>
 auto with_bits(int bytes, Visit visit) {
@@ -82,6 +93,10 @@ auto with_arithmetic(DType dtype, Visit visit) {
 
 constexpr int size_of(DType dtype) {
   return with_type(dtype, [](auto value) { return static_cast<int>(sizeof value); });
+}
+
+constexpr bool is_half(DType dtype) {
+  return dtype == DType::kFloat16 || dtype == DType::kBFloat16;
 }
 
 constexpr bool is_float(DType dtype) {

@@ -9,7 +9,8 @@
 
 namespace tenplug::cpu {
 
-// `operands` are the inputs and then the outputs, here and below.
+// `operands` are the inputs and then the outputs, here and below. Half precision is computed in
+// float32, and may stand beside it.
 Kernel elementwise(std::string_view op, const std::vector<Layout>& operands);
 
 // Copies, or casts if the dtypes differ. With a number as `from`, it fills.

@@ -60,8 +60,9 @@ void bind_kernels(py::module_& module) {
   module.def("convert", convert);
   module.def("reduce", reduce);
   module.def("arg_extreme", arg_extreme);
-  module.def("cumulative_sum", cumulative_sum);
+  module.def("cumulative", cumulative);
   module.def("argsort", argsort);
+  module.def("searchsorted", searchsorted);
   module.def("gather", gather);
   module.def("scatter", scatter);
   module.def("matmul", matmul);
@@ -74,6 +75,8 @@ void bind_kernels(py::module_& module) {
   module.def("cross_entropy_backward", cross_entropy_backward);
   module.def("layer_norm", layer_norm);
   module.def("layer_norm_backward", layer_norm_backward);
+  module.def("rms_norm", rms_norm);
+  module.def("rms_norm_backward", rms_norm_backward);
   module.def("batch_norm", batch_norm);
   module.def("batch_norm_backward", batch_norm_backward);
   module.def("linear", linear);

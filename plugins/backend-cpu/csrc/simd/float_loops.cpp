@@ -57,6 +57,18 @@ Loop arithmetic(std::string_view op) {
   if (op == "negative") return vector_loop<T, 1>([](V x) { return -x; });
   if (op == "abs") return vector_loop<T, 1>([](V x) { return magnitude(x); });
   if (op == "floor") return vector_loop<T, 1>([](V x) { return round_down(x); });
+  if (op == "ceil") return vector_loop<T, 1>([](V x) { return -round_down(-x); });
+  if (op == "trunc") {
+    return vector_loop<T, 1>([](V x) { return times_sign(round_down(magnitude(x)), x); });
+  }
+  if (op == "sign") {
+    return vector_loop<T, 1>([](V x) {
+      return x == 0 ? V() : x == x ? times_sign(splat<T>(1), x) : x;
+    });
+  }
+  if (op == "copysign") {
+    return vector_loop<T, 2>([](V a, V b) { return times_sign(magnitude(a), b); });
+  }
   if (op == "round") return vector_loop<T, 1>([](V x) { return round_nearest(x); });
   if (op == "sqrt") return vector_loop<T, 1>([](V x) { return square_root(x); }, 2);
   if (op == "rsqrt") return vector_loop<T, 1>([](V x) { return 1 / square_root(x); }, 2);
@@ -95,6 +107,35 @@ Loop elementary(std::string_view op) {
   if (op == "cos") return unary([](V x) { return cos(x); });
   if (op == "tanh") return unary([](V x) { return tanh(x); });
   if (op == "erf") return unary([](V x) { return erf(x); });
+  if (op == "logaddexp") {
+    const auto add = [](V a, V b) {
+      const V gap = a == b ? V() : magnitude(a - b);  // Equal infinities have no difference.
+      return maximum(a, b) + log1p(exp_nonpositive(-gap));
+    };
+    return vector_loop<T, 2>(add, 2 * kCost<T>);
+  }
+  return {};
+}
+
+// Functions that no model spends its time in.
+template <class T>
+Loop from_libm(std::string_view op) {
+  const auto unary = [](auto function) { return element_loop<T, T>(function, kScalarCost); };
+  const auto binary = [](auto function) { return element_loop<T, T, T>(function, kScalarCost); };
+  if (op == "log2") return unary([](T x) { return std::log2(x); });
+  if (op == "log10") return unary([](T x) { return std::log10(x); });
+  if (op == "tan") return unary([](T x) { return std::tan(x); });
+  if (op == "asin") return unary([](T x) { return std::asin(x); });
+  if (op == "acos") return unary([](T x) { return std::acos(x); });
+  if (op == "atan") return unary([](T x) { return std::atan(x); });
+  if (op == "sinh") return unary([](T x) { return std::sinh(x); });
+  if (op == "cosh") return unary([](T x) { return std::cosh(x); });
+  if (op == "asinh") return unary([](T x) { return std::asinh(x); });
+  if (op == "acosh") return unary([](T x) { return std::acosh(x); });
+  if (op == "atanh") return unary([](T x) { return std::atanh(x); });
+  if (op == "atan2") return binary([](T a, T b) { return std::atan2(a, b); });
+  if (op == "hypot") return binary([](T a, T b) { return std::hypot(a, b); });
+  if (op == "nextafter") return binary([](T a, T b) { return std::nextafter(a, b); });
   return {};
 }
 
@@ -137,7 +178,7 @@ Loop activation(std::string_view op) {
 
 Loop float_loop(std::string_view op, DType dtype) {
   return with_float(dtype, [&]<class T>(T) {
-    for (const auto family : {arithmetic<T>, elementary<T>, activation<T>}) {
+    for (const auto family : {arithmetic<T>, elementary<T>, from_libm<T>, activation<T>}) {
       if (const Loop loop = family(op); loop.run) return loop;
     }
     return Loop();

@@ -58,6 +58,7 @@ Loop wrapping(std::string_view op) {
 template <class T>
 Loop sign_aware(std::string_view op) {
   if (op == "abs") return element_loop<T, T>([](T x) { return x > 0 ? x : negated(x); });
+  if (op == "sign") return element_loop<T, T>([](T x) { return x > 0 ? 1 : -(x != 0); });
   if (op == "maximum") return element_loop<T, T, T>([](T a, T b) { return std::max(a, b); });
   if (op == "minimum") return element_loop<T, T, T>([](T a, T b) { return std::min(a, b); });
   if (op == "clip") {

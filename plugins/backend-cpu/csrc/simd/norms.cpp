@@ -72,6 +72,7 @@ TENPLUG_INLINE void add_strip(int64_t begin, int64_t end, int64_t columns, doubl
   });
 }
 
+// Without an array of means, rows are not centred: that is RMS normalisation.
 template <class T>
 void layer_forward(int64_t rows, int64_t length, Operands args) {
   enum { kX, kWeight, kBias, kEps, kOut, kMean, kRstd };
@@ -83,13 +84,13 @@ void layer_forward(int64_t rows, int64_t length, Operands args) {
     // Each step runs over a strip of rows before the next, so that their latencies overlap.
     for (int64_t top = begin; top < end; top += kRowsPerStrip) {
       const int64_t bottom = std::min(top + kRowsPerStrip, end);
-      for (int64_t row = top; row < bottom; ++row) {
+      for (int64_t row = top; means && row < bottom; ++row) {
         const T* x = row_of(row);
         means[row] =
             sum_row<T>(length, [&](int64_t j, auto lanes) { return lanes.load(x + j); }) / length;
       }
       for (int64_t row = top; row < bottom; ++row) {
-        const T *x = row_of(row), mean = means[row];
+        const T *x = row_of(row), mean = means ? means[row] : 0;
         const double squares = sum_row<T>(length, [&](int64_t j, auto lanes) {
           const Vector<T> centred = lanes.load(x + j) - mean;
           return centred * centred;
@@ -97,7 +98,7 @@ void layer_forward(int64_t rows, int64_t length, Operands args) {
         rstds[row] = 1 / std::sqrt(squares * share + eps);
       }
       for (int64_t row = top; row < bottom; ++row) {
-        const T *x = row_of(row), mean = means[row], rstd = rstds[row];
+        const T *x = row_of(row), mean = means ? means[row] : 0, rstd = rstds[row];
         T* out = args.at<T>(kOut) + row * length;
         for_vectors<T>(length, [&](int64_t j, auto lanes) {
           Vector<T> y = (lanes.load(x + j) - mean) * rstd;
@@ -120,18 +121,20 @@ void layer_backward(int64_t rows, int64_t length, Operands args) {
   const double share = 1.0 / length;
 
   const auto normalised = [=](int64_t row, int64_t j, auto lanes) {
-    return (lanes.load(x + row * length + j) - mean[row]) * rstd[row];
+    return (lanes.load(x + row * length + j) - (mean ? mean[row] : 0)) * rstd[row];
   };
   const auto weighted = [=](int64_t row, int64_t j, auto lanes) {
     const Vector<T> g = lanes.load(grad + row * length + j);
     return weight ? g * lanes.load(weight + j) : g;
   };
   const auto input_gradient = [=](int64_t top, int64_t bottom) {
-    T shifts[kRowsPerStrip], slopes[kRowsPerStrip];
+    T shifts[kRowsPerStrip] = {}, slopes[kRowsPerStrip];
     for (int64_t row = top; row < bottom; ++row) {
-      shifts[row - top] = share * sum_row<T>(length, [&](int64_t j, auto lanes) {
-                            return weighted(row, j, lanes);
-                          });
+      if (mean) {
+        shifts[row - top] = share * sum_row<T>(length, [&](int64_t j, auto lanes) {
+                              return weighted(row, j, lanes);
+                            });
+      }
       slopes[row - top] = share * sum_row<T>(length, [&](int64_t j, auto lanes) {
                             return weighted(row, j, lanes) * normalised(row, j, lanes);
                           });
@@ -305,6 +308,28 @@ Kernel layer_norm(DType dtype, int64_t rows, int64_t length) {
 Kernel layer_norm_backward(DType dtype, int64_t rows, int64_t length) {
   const auto run = with_float(dtype, []<class T>(T) { return &layer_backward<T>; });
   return {rows * length * kNormCost, [=](Operands args) { run(rows, length, args); }};
+}
+
+Kernel rms_norm(DType dtype, int64_t rows, int64_t length) {
+  enum { kX, kWeight, kEps, kOut, kRstd };
+  const Kernel layer = layer_norm(dtype, rows, length);
+  return {layer.work, [=](Operands args) {
+            char* const* at = args.addresses;
+            char* const padded[] = {at[kX],   at[kWeight], nullptr,  at[kEps],
+                                    at[kOut], nullptr,     at[kRstd]};
+            layer.run({padded});
+          }};
+}
+
+Kernel rms_norm_backward(DType dtype, int64_t rows, int64_t length) {
+  enum { kGrad, kX, kWeight, kRstd, kEps, kGradX, kGradWeight };
+  const Kernel layer = layer_norm_backward(dtype, rows, length);
+  return {layer.work, [=](Operands args) {
+            char* const* at = args.addresses;
+            char* const padded[] = {at[kGrad], at[kX],     at[kWeight],     nullptr, at[kRstd],
+                                    at[kEps],  at[kGradX], at[kGradWeight], nullptr};
+            layer.run({padded});
+          }};
 }
 
 Kernel batch_norm(DType dtype, int64_t outer, int64_t channels, int64_t inner) {

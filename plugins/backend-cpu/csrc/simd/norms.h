@@ -1,4 +1,4 @@
-// Layer and batch normalisation. Weights, biases and statistics are contiguous.
+// Layer, RMS and batch normalisation. Weights, biases and statistics are contiguous.
 #pragma once
 
 #include "layout/layout.h"
@@ -9,6 +9,8 @@ namespace tenplug::cpu {
 // Over contiguous rows.
 Kernel layer_norm(DType dtype, int64_t rows, int64_t length);
 Kernel layer_norm_backward(DType dtype, int64_t rows, int64_t length);
+Kernel rms_norm(DType dtype, int64_t rows, int64_t length);
+Kernel rms_norm_backward(DType dtype, int64_t rows, int64_t length);
 
 // Over dense (outer, channels, inner). Channels-last is the case of `inner` 1.
 Kernel batch_norm(DType dtype, int64_t outer, int64_t channels, int64_t inner);

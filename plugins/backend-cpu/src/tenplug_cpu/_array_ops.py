@@ -33,16 +33,9 @@ def _convert(call: Call) -> Launch:
     return launch(call, _native.convert(_number(x) if x.number else x, out))
 
 
-@without_half
 def elementwise(call: Call) -> Launch:
-    return launch(call, _native.elementwise(call.op, call.specs))
-
-
-def _where(call: Call) -> Launch | None:
-    # Selecting needs no arithmetic, but a number would have to be rounded to half precision.
-    if any(spec.number and is_half(spec.dtype) for spec in call.specs):
-        return None
-    return launch(call, _native.elementwise(call.op, call.specs))
+    operands: list[Spec | Layout] = [_number(x) if x.number else x for x in call.specs]
+    return launch(call, _native.elementwise(call.op, operands))
 
 
 @without_half
@@ -60,15 +53,22 @@ def _arg_extreme(call: Call) -> Launch:
 
 
 @without_half
-def _cumulative_sum(call: Call) -> Launch:
+def _cumulative(call: Call) -> Launch:
     x, out = call.specs
-    return launch(call, _native.cumulative_sum(x, out, call.attrs["axis"]))
+    product = call.op == "cumulative_prod"
+    return launch(call, _native.cumulative(x, out, call.attrs["axis"], product))
 
 
 @without_half
 def _argsort(call: Call) -> Launch:
     x, out = call.specs
     return launch(call, _native.argsort(x, out, call.attrs["axis"], call.attrs["descending"]))
+
+
+@without_half
+def _searchsorted(call: Call) -> Launch:
+    table, values, out = call.specs
+    return launch(call, _native.searchsorted(table, values, out, call.attrs["right"]))
 
 
 def index_rule(call: Call) -> _native.IndexRule:
@@ -93,8 +93,11 @@ def _matmul(call: Call) -> Launch:
 
 # Listed by name, so that an op which a later core adds is decomposed rather than claimed.
 _ELEMENTWISE = (
-    *("negative", "abs", "floor", "round", "sqrt", "rsqrt", "clip", "maximum", "minimum"),
-    *("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"),
+    *("negative", "abs", "sign", "copysign", "floor", "ceil", "trunc", "round"),
+    *("where", "clip", "maximum", "minimum", "sqrt", "rsqrt", "hypot", "erf"),
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow"),
     *("equal", "not_equal", "less", "less_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
@@ -105,11 +108,12 @@ PREPARE: dict[str, Prepare] = {
     **dict.fromkeys(("iota", "random_bits", "random_uniform"), _source),
     **dict.fromkeys(("copy", "cast"), _convert),
     **dict.fromkeys(_ELEMENTWISE, elementwise),
-    "where": _where,
+    "nextafter": without_half(elementwise),
     **dict.fromkeys(("sum", "prod", "max", "min"), _reduce),
     **dict.fromkeys(("argmax", "argmin"), _arg_extreme),
-    "cumulative_sum": _cumulative_sum,
-    "argsort": _argsort,
+    **dict.fromkeys(("cumulative_sum", "cumulative_prod"), _cumulative),
+    **dict.fromkeys(("argsort", "argtopk"), _argsort),
+    "searchsorted": _searchsorted,
     "gather": _gather,
     "scatter": _scatter,
     "scatter_add": without_half(_scatter),

@@ -139,20 +139,22 @@ def _optimizer_step(call: Call) -> Launch:
 
 
 def _floats_only(prepare: Prepare) -> Prepare:
-    return without_half(lambda call: prepare(call) if call.specs[0].dtype.floating else None)
+    return lambda call: prepare(call) if call.specs[0].dtype.floating else None
 
 
 def _with_backward(prepare: Prepare, *ops: str) -> dict[str, Prepare]:
     return {op + suffix: prepare for op in ops for suffix in ("", "_backward")}
 
 
-# Embeddings are left to their decomposition: gather and scatter move whole rows as it is.
-_PREPARE: dict[str, Prepare] = {
+_ANY_PRECISION: dict[str, Prepare] = {
     "sigmoid": elementwise,
     **_with_backward(elementwise, "relu", "silu", "gelu", "gelu_tanh"),
+}
+
+_FULL_PRECISION: dict[str, Prepare] = {
     **_with_backward(_softmax, "softmax", "log_softmax"),
     **_with_backward(_cross_entropy, "cross_entropy"),
-    **_with_backward(_layer_norm, "layer_norm"),
+    **_with_backward(_layer_norm, "layer_norm", "rms_norm"),
     **_with_backward(_batch_norm, "batch_norm"),
     **_with_backward(_pool2d, "max_pool2d", "sum_pool2d"),
     "linear": _linear,
@@ -165,4 +167,8 @@ _PREPARE: dict[str, Prepare] = {
     "adam_step": _optimizer_step,
 }
 
-PREPARE = {op: _floats_only(prepare) for op, prepare in _PREPARE.items()}
+# Embeddings are left to their decomposition: gather and scatter move whole rows as it is.
+PREPARE = {
+    **{op: _floats_only(prepare) for op, prepare in _ANY_PRECISION.items()},
+    **{op: _floats_only(without_half(prepare)) for op, prepare in _FULL_PRECISION.items()},
+}
