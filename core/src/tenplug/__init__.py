@@ -27,6 +27,7 @@ _SUBMODULES = (
 
 _NAMES_IN = {
     "amp": "autocast",
+    "autograd._transforms": "grad value_and_grad",
     "checkpoint": "load save",
     "hal._device": "Device device",
     "hal._queries": "get_num_threads set_num_threads",
@@ -85,9 +86,8 @@ _NAMES_IN = {
         "broadcast_to expand_dims flip matrix_transpose moveaxis permute_dims reshape squeeze "
         "unstack"
     ),
-    "tensor.backward": "grad value_and_grad",
     "tensor.fallback": "fallbacks",
-    "tensor.grad_mode": "enable_grad is_grad_enabled no_grad",
+    "tensor.grad_mode": "enable_grad is_grad_enabled no_grad set_grad_enabled",
     "tensor.op": "dispatch_cache_info",
     "profiler": "profile",
     "runtime": "Workspace get_workspace",

@@ -1,5 +1,6 @@
 from tenplug import amp, autograd, data, fft, hal, linalg, nn, optim, random, runtime
 from tenplug.amp import autocast
+from tenplug.autograd._transforms import grad, value_and_grad
 from tenplug.checkpoint import load, save
 from tenplug.hal._device import Device, device
 from tenplug.hal._queries import get_num_threads, set_num_threads
@@ -196,9 +197,8 @@ from tenplug.plugin._errors import (
 )
 from tenplug.profiler import profile
 from tenplug.runtime import Workspace, get_workspace
-from tenplug.tensor.backward import grad, value_and_grad
 from tenplug.tensor.fallback import fallbacks
-from tenplug.tensor.grad_mode import enable_grad, is_grad_enabled, no_grad
+from tenplug.tensor.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from tenplug.tensor.op import dispatch_cache_info
 
 __version__: str
@@ -394,6 +394,7 @@ __all__ = [
     "scatter",
     "scatter_add",
     "searchsorted",
+    "set_grad_enabled",
     "set_num_threads",
     "sign",
     "signbit",

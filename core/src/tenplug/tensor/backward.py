@@ -1,21 +1,31 @@
-"""The backward pass, and the functions that start one."""
+"""The backward pass, and the two ways to start one: into `grad` attributes, or for a result."""
 
 from __future__ import annotations
 
-import functools
+import copy
 import heapq
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from tenplug import ops
 from tenplug.hal import _context
 from tenplug.hal._lock import ForkSafeLock
 from tenplug.plugin import Spec
-from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
-from tenplug.tensor.grad_mode import enable_grad
+from tenplug.plugin._errors import AutogradError, DeviceError, ShapeError
+from tenplug.tensor.grad_mode import Scope
+from tenplug.tensor.hooks import Hooked, Hooks, retaining
 from tenplug.tensor.memory import detach, storage_of
-from tenplug.tensor.tape import Argument, Edge, Leaf, Node, edge_of
+from tenplug.tensor.tape import Edge, Joint, Leaf, Node, edge_of, history
 from tenplug.tensor.tensor import Tensor
+
+Tensors = Tensor | Iterable[Tensor]
+Seeds = Tensor | Iterable[Tensor | None] | None
+
+inspector: ContextVar[Callable[[Node, Any], Sequence[Tensor | None]] | None] = ContextVar(
+    "tenplug.inspector", default=None
+)
+"""What runs each node in place of its step, inside `detect_anomaly`."""
 
 _accumulating = ForkSafeLock()
 
@@ -27,38 +37,137 @@ def _fitted(grad: Tensor, spec: Spec) -> Tensor:
     return grad if grad._spec.dtype is spec.dtype else ops.copies.CAST(grad, spec.dtype)
 
 
-def _propagate(
-    root: Edge, seed: Tensor, *, retain: bool, record: bool, within: Collection[Edge] | None = None
-) -> dict[Edge, Tensor]:
-    """Return the gradients that reach the leaves, or the ends of the part `within`."""
-    grads = {root: seed}
-    ready = [(-root.order, root)] if isinstance(root, Node) else []
-    _context.enter("grad", record)
-    try:
+class Pass:
+    """One walk back through a graph.
+
+    Args:
+        retain: Leave the nodes what they saved, for another pass.
+        record: Record the pass, so that the gradients can be differentiated.
+        within: The only edges to follow, if not all are needed.
+        watched: The nodes whose gradients are wanted, besides those of the leaves.
+    """
+
+    def __init__(
+        self,
+        retain: bool,
+        record: bool,
+        within: Collection[Edge] | None = None,
+        watched: Collection[Edge | None] = (),
+    ) -> None:
+        self.retain, self.record, self.within, self.watched = retain, record, within, watched
+        self._inspector = inspector.get()
+        self._found: dict[Edge, Tensor] = {}
+        # Storages that a user may hold. Ids keep no memory alive; a reused one costs only a copy.
+        self._shared: set[int] = set()
+
+    def run(self, roots: Iterable[tuple[Edge, Tensor]]) -> dict[Edge, Tensor]:
+        """Return the gradients that reach leaves and watched nodes from the seeded `roots`."""
+        casting = _context.current().autocast is not None
+        _context.enter("grad", self.record)
+        try:
+            if casting:  # Gradients take their dtypes from the forward pass.
+                _context.enter("autocast", None)
+            grads: dict[Edge, Tensor] = {}
+            for root, seed in roots:
+                if self.within is None or root in self.within:
+                    grads[root] = grads[root] + seed if root in grads else seed
+            self._propagate(grads)
+            for leaf, grad in grads.items():
+                assert isinstance(leaf, Leaf)
+                if not leaf.frozen:
+                    self._found[leaf] = self._hooked(leaf.hooks, grad) if leaf.hooks else grad
+        finally:
+            if casting:
+                _context.leave("autocast")
+            _context.leave("grad")
+        return self._found
+
+    def _propagate(self, grads: dict[Edge, Tensor]) -> None:
+        within, retain = self.within, self.retain
+        plain = within is None and not self.watched and self._inspector is None
+        ready = sorted([(-root.order, root) for root in grads if isinstance(root, Node)])
         while ready:
             _, node = heapq.heappop(ready)
-            if within is not None and not any(edge in within for edge in node.edges):
+            if plain and type(node) is Node and type(node.step) is not Hooked:
+                results = node.step.backward(node, grads.pop(node))
+            elif not (results := self._visit(node, grads.pop(node))):
                 continue
-            results = node.step.backward(node, grads.pop(node))
             if node.saved and not retain:
                 node.saved = None
             for edge, spec, grad in zip(node.edges, node.inputs, results, strict=True):
                 if edge is None or grad is None or (within is not None and edge not in within):
                     continue
-                assert spec is not None
-                grad = _fitted(grad, spec)
+                if spec is not None:
+                    grad = _fitted(grad, spec)
                 if edge in grads:
                     grad = grads[edge] + grad
                 elif isinstance(edge, Node):
                     heapq.heappush(ready, (-edge.order, edge))
                 grads[edge] = grad
             del results, grad
-    finally:
-        _context.leave("grad")
-    return grads
+
+    def _visit(self, node: Node, grad: Any) -> Sequence[Tensor | None]:
+        """Run a node with all that the common case leaves out. Return nothing if it is not run."""
+        if isinstance(node.step, Hooked):
+            grad = self._hooked(node.step.hooks, grad)
+        if node in self.watched:
+            self._found[node] = grad
+        if self.within is not None:
+            needed = tuple([edge if edge in self.within else None for edge in node.edges])
+            if not any(needed):
+                return ()
+            if needed != node.edges and not self.record:  # A recorded pass builds on all edges.
+                node = copy.copy(node)
+                node.edges = needed
+        results = (self._inspector or node.step.backward)(node, grad)
+        if isinstance(node, Joint):
+            self._share(*grad.values(), *results)
+        return results
+
+    def _hooked(self, hooks: Hooks, grad: Tensor) -> Tensor:
+        for hook in list(hooks.values()):
+            grad = self.owned(grad)  # The hook may write to it, or keep it.
+            if (result := hook(grad)) is not None:
+                grad._check_twin("register_hook", result)
+                self._share(grad := result)
+        return grad
+
+    def _share(self, *tensors: Tensor | None) -> None:
+        self._shared.update([id(storage_of(x)) for x in tensors if x is not None])
+
+    def owned(self, grad: Tensor, layout: Spec | None = None) -> Tensor:
+        """Return a gradient to hand out: in memory of its own, and perhaps in a given layout.
+
+        With a layout, the pass must be over; without, others may still be waiting to read it.
+        """
+        storage, spec = storage_of(grad), grad._spec
+        if self.record:
+            with Scope("grad", True):
+                grad = ops.copies.COPY(grad)
+        elif (
+            layout is None
+            or id(storage) in self._shared
+            or not (spec.dense and spec.nbytes == storage.nbytes)
+            or (layout.dense and not spec.has_strides(layout.strides))
+        ):
+            grad = ops.copies.copy_in_order(grad, (layout or spec).order)
+        else:
+            grad._node = None
+        self._shared.add(id(storage_of(grad)))
+        return grad
 
 
-def _seed(function: str, output: Tensor, gradient: Tensor | None) -> Tensor:
+def leading_to(goals: Collection[Edge], nodes: Iterable[Node]) -> set[Edge]:
+    """Return `goals`, and those of `nodes`, which come earliest first, that depend on one."""
+    within = set(goals)
+    for node in nodes:
+        if not within.isdisjoint(node.edges):
+            within.add(node)
+    return within
+
+
+def seed_for(function: str, output: Tensor, gradient: Tensor | None, record: bool) -> Tensor:
+    """Return the gradient of `output` that a pass starts from."""
     if gradient is None:
         if output.size != 1:
             raise AutogradError(
@@ -67,117 +176,138 @@ def _seed(function: str, output: Tensor, gradient: Tensor | None) -> Tensor:
             )
         return ops.creation.ones_like(output)
     if not isinstance(gradient, Tensor):
-        raise TypeError(f"backward: the gradient must be a Tensor, not {type(gradient).__name__}.")
+        raise TypeError(
+            f"{function}: the gradient must be a Tensor, not {type(gradient).__name__}."
+        )
     if gradient.shape != output.shape:
-        raise ShapeError(f"backward: the gradient has shape {gradient.shape}, not {output.shape}.")
+        raise ShapeError(
+            f"{function}: the gradient has shape {gradient.shape}, not {output.shape}."
+        )
     if gradient.device is not output.device:
-        raise DeviceError(f"backward: the gradient is on {gradient.device}, not {output.device}.")
-    return _fitted(detach(gradient).clone(), output._spec)  # It may be a `grad` that is added to.
+        raise DeviceError(f"{function}: the gradient is on {gradient.device}, not {output.device}.")
+    # A copy, since it may be a `grad` that the pass adds to.
+    return _fitted((gradient if record else detach(gradient)).clone(), output._spec)
 
 
-def backward(output: Tensor, gradient: Tensor | None, retain_graph: bool) -> None:
-    """Add the gradient of `output` to the `grad` of each leaf. If the pass fails, none changes."""
-    root = edge_of(output)
-    if root is None:
-        raise AutogradError(
-            "backward: this tensor does not depend on one with requires_grad=True, or was computed"
-            " under no_grad."
+def _tracked(function: str, role: str, given: Tensors) -> list[tuple[Edge, Tensor]]:
+    tensors = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+    )
+    if not tensors:
+        raise ValueError(f"{function}: there must be at least one {role}.")
+    found = []
+    for position, x in enumerate(tensors):
+        if (edge := edge_of(ops.arguments.tensor(function, x, f"each {role}"))) is None:
+            which = f"the {role}" if len(tensors) == 1 else f"{role} {position}"
+            raise AutogradError(
+                f"{function}: {which} does not depend on a tensor with requires_grad=True, or was"
+                " computed under no_grad."
+            )
+        found.append((edge, x))
+    return found
+
+
+def _roots(
+    function: str, outputs: Tensors, seeds: Seeds, record: bool
+) -> list[tuple[Edge, Tensor]]:
+    tracked = _tracked(function, "result", outputs)
+    given: Sequence[Any] = [seeds] * (len(tracked) if seeds is None else 1)
+    if isinstance(seeds, Iterable) and not hasattr(seeds, "dtype"):
+        given = list(seeds)
+    if len(given) != len(tracked):
+        raise TypeError(
+            f"{function}: expected a gradient, as a Tensor, for each of {len(tracked)} results,"
+            f" not {len(given)} values."
         )
-    seed = _seed("backward", output, gradient)
-    grads = _propagate(root, seed, retain=retain_graph, record=False)
-    with _accumulating.held:
-        _accumulate(grads)
+    return [
+        (edge, seed_for(function, output, seed, record))
+        for (edge, output), seed in zip(tracked, given, strict=True)
+    ]
 
 
-def _accumulate(grads: dict[Edge, Tensor]) -> None:
-    taken = set()
-    while grads:
-        leaf, grad = grads.popitem()
-        assert isinstance(leaf, Leaf)
-        if leaf.frozen:
-            continue
-        if leaf.grad is not None:
-            ops.arithmetic.ADD.into((leaf.grad,), leaf.grad, grad)
-            continue
-        # Users and optimizers write to `grad`, so it must own its memory. It is cheapest for
-        # them in the layout of its leaf.
-        storage, spec = storage_of(grad), grad._spec
-        owned = storage not in taken and spec.dense and spec.nbytes == storage.nbytes
-        if not owned or (leaf.spec.dense and not spec.has_strides(leaf.spec.strides)):
-            grad = ops.copies.copy_in_order(grad, leaf.spec.order)
-        taken.add(storage_of(grad))
-        grad._node = None
-        leaf.grad = grad
+def _towards(goals: Collection[Edge], roots: Iterable[tuple[Edge, Tensor]]) -> set[Edge]:
+    since = min(goal.order if isinstance(goal, Node) else 0 for goal in goals)
+    return leading_to(goals, history([root for root, _ in roots], since))
 
 
-class _Identity:
-    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
-        return (grad,)
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `grad` of each leaf. If the pass fails, none changes.
 
-
-def _between(root: Edge, starts: Collection[Node]) -> tuple[set[Edge], bool]:
-    """Return the nodes on paths from `starts` to `root`, and whether other gradients join them."""
-    first = min(start.order for start in starts)
-    found: set[Node] = set()
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, Node) and node.order >= first and node not in found:
-            found.add(node)
-            stack.extend(edge for edge in node.edges if edge is not None)
-    within: set[Edge] = set(starts)
-    for node in sorted(found, key=lambda node: node.order):
-        if any(edge in within for edge in node.edges):
-            within.add(node)
-    edges = [root, *(edge for node in found for edge in node.edges)]
-    return within, any(edge is not None and edge not in within for edge in edges)
-
-
-def value_and_grad(
-    function: Callable[..., Tensor], argnums: int | Sequence[int] = 0
-) -> Callable[..., tuple[Tensor, Any]]:
-    """Return a function that gives the one-element result of `function`, and its gradient.
-
-    The gradient is by the argument at `argnums`, or a tuple by each of several. No `grad`
-    attribute changes. The results can be differentiated again.
+    Args:
+        grad_tensors: The gradient of each of `tensors`; None stands for 1 if it has one element.
+        retain_graph: Keep the graph for another pass. The default is `create_graph`.
+        create_graph: Record the pass, so that each `grad` can be differentiated in turn.
+        inputs: Fill in the `grad` of these tensors alone, be they leaves or not.
     """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
-
-    @functools.wraps(function)
-    def differentiated(*args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-        arguments, outer = list(args), _context.current().grad
-        starts: dict[Node, Tensor] = {}
-        for position in positions:
-            if not -len(args) <= position < len(args):
-                raise TypeError(f"grad: there is no argument {position} among {len(args)}.")
-            x = arguments[position]
-            if not isinstance(x, Tensor) or not x.dtype.floating:
-                found = x.dtype if isinstance(x, Tensor) else type(x).__name__
-                raise DTypeError(f"grad: argument {position} is {found}, not a floating Tensor.")
-            arguments[position] = traced = detach(x)
-            traced._node = start = Argument(_Identity(), (x._spec,), (edge_of(x),))
-            starts[start] = x
-        with enable_grad():
-            value = function(*arguments, **kwargs)
-        if not isinstance(value, Tensor):
-            raise TypeError(f"grad: the function returned {type(value).__name__}, not a Tensor.")
-        seed, grads, nested = _seed("grad", value, None), {}, False
-        if (root := edge_of(value)) is not None:
-            within, joined = _between(root, starts)
-            nested = outer and joined
-            grads = _propagate(root, seed, retain=nested, record=nested, within=within)
-        results = tuple(
-            ops.copies.COPY(grads[start]) if start in grads else ops.creation.zeros_like(x)
-            for start, x in starts.items()
-        )
-        return value if nested else detach(value), results[0] if isinstance(
-            argnums, int
-        ) else results
-
-    return differentiated
+    roots = _roots("backward", tensors, grad_tensors, create_graph)
+    if inputs is None:
+        named, within = {edge_of(x): x for x in retaining()}, None
+    else:
+        goals = dict(_tracked("backward", "input", inputs))
+        named, within = dict(goals.items()), _towards(goals, roots)
+    retain = create_graph if retain_graph is None else retain_graph
+    walk = Pass(retain, create_graph, within, named)
+    grads = walk.run(roots)
+    with _accumulating.held:
+        while grads:
+            edge, grad = grads.popitem()
+            _accumulate(walk, edge if isinstance(edge, Leaf) else named[edge]._own_leaf(), grad)
 
 
-def grad(function: Callable[..., Tensor], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """Return a function that gives only the gradient; see `value_and_grad`."""
-    both = value_and_grad(function, argnums)
-    return functools.wraps(function)(lambda *args, **kwargs: both(*args, **kwargs)[1])
+def _accumulate(walk: Pass, leaf: Leaf, grad: Tensor) -> None:
+    if leaf.grad is None:
+        # Users and optimizers write to `grad`. That is cheapest in the layout of its leaf.
+        leaf.grad = walk.owned(grad, leaf.spec)
+    elif walk.record or leaf.grad.requires_grad:  # A graph may have saved the old sum.
+        with Scope("grad", walk.record):
+            leaf.grad = leaf.grad + grad
+    else:
+        ops.arithmetic.ADD.into((leaf.grad,), leaf.grad, grad)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradient of `outputs` by each of `inputs`. No `grad` attribute changes.
+
+    Args:
+        grad_outputs: The gradient of each output; None stands for 1 if it has one element.
+        retain_graph: Keep the graph for another pass. The default is `create_graph`.
+        create_graph: Record the pass, so that the results can be differentiated in turn.
+        allow_unused: Give None for an input that the outputs do not depend on, not an error.
+        materialize_grads: Give zeros for such an input.
+    """
+    roots, wanted = (
+        _roots("grad", outputs, grad_outputs, create_graph),
+        _tracked("grad", "input", inputs),
+    )
+    goals = dict(wanted)
+    retain = create_graph if retain_graph is None else retain_graph
+    walk = Pass(retain, create_graph, _towards(goals, roots), goals)
+    grads = walk.run(roots)
+    results: list[Tensor | None] = []
+    for position, (edge, x) in enumerate(wanted):
+        if edge in grads:
+            results.append(walk.owned(grads[edge], x._spec))
+        elif allow_unused or materialize_grads:
+            results.append(ops.creation.zeros_like(x) if materialize_grads else None)
+        else:
+            raise AutogradError(
+                f"grad: the outputs do not depend on input {position}. Pass allow_unused=True to"
+                " get None for it."
+            )
+    return tuple(results)

@@ -8,6 +8,7 @@ from tenplug.hal._device import Device
 from tenplug.plugin import Buffer, DType, Spec
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
+from tenplug.tensor import hooks
 from tenplug.tensor.tape import Leaf, Node, View
 
 if TYPE_CHECKING:
@@ -119,6 +120,17 @@ class TensorBase:
         if value is not None:
             self._check_twin("grad", value)
         self._own_leaf().grad = value
+
+    def retain_grad(self) -> None:
+        """Let backward passes fill in `grad` although this tensor is not a leaf."""
+        hooks.retain(cast("Tensor", self))
+
+    def register_hook(self, hook: hooks.Hook) -> hooks.HookHandle:
+        """Call `hook(grad)` with each gradient of this tensor. It may return one to use instead.
+
+        The result's `remove()` takes the hook off again.
+        """
+        return hooks.register(cast("Tensor", self), hook)
 
     def _own_leaf(self) -> Leaf:
         if not hasattr(self, "_leaf"):

@@ -12,15 +12,17 @@ from tenplug.hal import _context
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _GradMode:
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+class Scope:
+    """A field of the context, changed inside a `with` block or a decorated function."""
+
+    def __init__(self, field: str, value: Any) -> None:
+        self._field, self._value = field, value
 
     def __enter__(self) -> None:
-        _context.enter("grad", self.enabled)
+        _context.enter(self._field, self._value)
 
     def __exit__(self, *exception: object) -> None:
-        _context.leave("grad")
+        _context.leave(self._field)
 
     def __call__(self, function: Function) -> Function:
         def plain(*args: Any, **kwargs: Any) -> Any:
@@ -47,7 +49,7 @@ class _GradMode:
                     resume, value = generator.throw, error
 
         if inspect.isasyncgenfunction(function):
-            raise TypeError("Set the gradient mode of an asynchronous generator with `with`.")
+            raise TypeError("An asynchronous generator cannot be decorated; use `with` inside it.")
         if inspect.isgeneratorfunction(function):
             return cast(Function, functools.wraps(function)(generating))
         wrapper = awaiting if inspect.iscoroutinefunction(function) else plain
@@ -55,21 +57,44 @@ class _GradMode:
 
 
 @overload
-def no_grad() -> _GradMode: ...
+def no_grad() -> Scope: ...
 @overload
 def no_grad(function: Function, /) -> Function: ...
 def no_grad(function: Callable[..., Any] | None = None, /) -> Any:
     """Return a scope, or a decorator, in which ops are not recorded for gradients."""
-    return _GradMode(False) if function is None else _GradMode(False)(function)
+    return Scope("grad", False) if function is None else Scope("grad", False)(function)
 
 
 @overload
-def enable_grad() -> _GradMode: ...
+def enable_grad() -> Scope: ...
 @overload
 def enable_grad(function: Function, /) -> Function: ...
 def enable_grad(function: Callable[..., Any] | None = None, /) -> Any:
     """Return a scope, or a decorator, in which ops are recorded even inside `no_grad`."""
-    return _GradMode(True) if function is None else _GradMode(True)(function)
+    return Scope("grad", True) if function is None else Scope("grad", True)(function)
+
+
+class set_grad_enabled(Scope):
+    """Switch the recording of gradients on or off: from now on, or as a scope or a decorator."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled: mode must be True or False, not {mode!r}.")
+        super().__init__("grad", mode)
+        self._before = [is_grad_enabled()]
+        _context.assign("grad", mode)
+
+    def _take_back(self) -> None:
+        if self._before:
+            _context.assign("grad", self._before.pop())
+
+    def __enter__(self) -> None:
+        self._take_back()
+        super().__enter__()
+
+    def __call__(self, function: Function) -> Function:
+        self._take_back()
+        return super().__call__(function)
 
 
 def is_grad_enabled() -> bool:

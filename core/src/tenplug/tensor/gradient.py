@@ -29,7 +29,7 @@ def complex_gradient(op: str) -> AutogradError:
     )
 
 
-class _Saved(NamedTuple):
+class Saved(NamedTuple):
     """A tensor without its node, which would make a cycle if it is the output."""
 
     handle: Buffer
@@ -37,6 +37,30 @@ class _Saved(NamedTuple):
     storage: Storage
     offset: int
     version: int
+
+    def restore(self, op: str, name: str) -> Tensor:
+        """Return the tensor, outside autograd, unless it has been written to."""
+        handle, spec, storage, offset, version = self
+        if storage.version != version:
+            raise AutogradError(
+                f"{op}: its gradient needs `{name}`, a {spec.dtype} tensor of shape"
+                f" {spec.shape}, which has been changed in place since. Change a clone instead."
+            )
+        return tensor_over(handle, spec, storage, offset)
+
+
+def save(x: Tensor) -> Saved:
+    """Return the elements of `x` as they are now, for a node to keep."""
+    storage = storage_of(x)
+    return Saved(x._handle, x._spec, storage, x._offset, storage.version)
+
+
+def released(op: str) -> AutogradError:
+    """Return the error for a second pass through a node that the first has emptied."""
+    return AutogradError(
+        f"{op}: an earlier backward pass released what its gradient needs. Pass"
+        " retain_graph=True to that pass to go through the same graph again."
+    )
 
 
 class Gradient:
@@ -80,12 +104,7 @@ class Gradient:
             if self.joint or edge is not None:
                 for name, position in keep:
                     value = values[position]
-                    if isinstance(value, Tensor):
-                        storage = storage_of(value)
-                        value = _Saved(
-                            value._handle, value._spec, storage, value._offset, storage.version
-                        )
-                    saved[name] = value
+                    saved[name] = save(value) if isinstance(value, Tensor) else value
         return Node(self, inputs, edges, saved)
 
     def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor | None]:
@@ -101,20 +120,11 @@ class Gradient:
         if name in _FROM_NODE:
             return _FROM_NODE[name](node)
         if node.saved is None:
-            raise AutogradError(
-                f"{self.name}: an earlier backward pass released what its gradient needs. Pass"
-                " retain_graph=True to that pass to go through the same graph again."
-            )
+            raise released(self.name)
         value = node.saved[name]
-        if type(value) is not _Saved:
+        if type(value) is not Saved:
             return value
-        handle, spec, storage, offset, version = value
-        if storage.version != version:
-            raise AutogradError(
-                f"{self.name}: its gradient needs `{name}`, a {spec.dtype} tensor of shape"
-                f" {spec.shape}, which has been changed in place since. Change a clone instead."
-            )
-        tensor = tensor_over(handle, spec, storage, offset)
+        tensor = value.restore(self.name, name)
         if current().grad:  # This backward pass is itself being recorded.
             position = self.position[name]
             if position >= 0:

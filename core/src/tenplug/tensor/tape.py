@@ -7,12 +7,13 @@ graph is freed as soon as its last tensor is.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tenplug.plugin import Spec
 
 if TYPE_CHECKING:
+    from tenplug.tensor.hooks import Hooks
     from tenplug.tensor.tensor import Tensor
 
 clock = itertools.count()
@@ -35,7 +36,7 @@ class Node:
     Attributes:
         inputs: The spec of each input, which its gradient is reduced and cast to.
         edges: Where each input's gradient goes; None if nobody needs it.
-        saved: What the gradient needs; None once a backward pass has released it.
+        saved: What the gradient needs, by name; None once a backward pass has released it.
     """
 
     __slots__ = ("edges", "inputs", "order", "saved", "step")
@@ -63,15 +64,34 @@ class Argument(Node):
     __slots__ = ()
 
 
+class Joint(Node):
+    """An operation with several results. Each has a node of its own, with one edge to this one.
+
+    Those edges have no spec, and carry a `Bundle` in place of a tensor.
+    """
+
+    __slots__ = ()
+
+
+class Bundle(dict[int, "Tensor"]):
+    """The gradients that have reached a `Joint`, by the position of the result."""
+
+    def __add__(self, other: Bundle) -> Bundle:
+        for position, grad in other.items():
+            self[position] = self[position] + grad if position in self else grad
+        return self
+
+
 class Leaf:
     """Where the gradient of a tensor that no op produced ends up."""
 
-    __slots__ = ("frozen", "grad", "spec")
+    __slots__ = ("frozen", "grad", "hooks", "spec")
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.frozen = False  # Set when `requires_grad` goes off, for the graphs already recorded.
         self.grad: Tensor | None = None
+        self.hooks: Hooks | None = None
 
     def edge(self) -> Leaf:
         return self
@@ -132,3 +152,15 @@ class View:
 def edge_of(x: Tensor) -> Edge | None:
     """Return where the gradient of `x` goes, or None if it has none."""
     return None if x._node is None else x._node.edge()
+
+
+def history(roots: Iterable[Edge | None], since: int) -> list[Node]:
+    """Return the nodes behind `roots` whose order is at least `since`, the earliest first."""
+    found: set[Node] = set()
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Node) and node.order >= since and node not in found:
+            found.add(node)
+            stack.extend(node.edges)
+    return sorted(found, key=lambda node: node.order)

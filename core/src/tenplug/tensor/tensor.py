@@ -102,9 +102,15 @@ class Tensor(TensorBase):
 
     # Autograd
 
-    def backward(self, gradient: Tensor | None = None, retain_graph: builtins.bool = False) -> None:
-        """Add this tensor's gradient to the `grad` of each leaf that it depends on."""
-        ops.autograd.backward(self, gradient, retain_graph)
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `grad` of each leaf; see `tp.autograd.backward`."""
+        ops.autograd.backward(self, (gradient,), retain_graph, create_graph, inputs=inputs)
 
     def detach(self) -> Tensor:
         """Return the same elements, without a gradient."""
