@@ -63,7 +63,7 @@ def value_and_grad(
 
     Args:
         argnums: The argument to differentiate by, or several for a tuple of gradients. Each is a
-            tensor, or lists, tuples, dicts and dataclasses of tensors; its gradient is nested alike.
+            tensor, or lists, tuples, dicts and dataclasses of tensors; its gradient nests alike.
         has_aux: `function` returns a pair (value, aux), which then takes the value's place.
     """
     if not callable(function):

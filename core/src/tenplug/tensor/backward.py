@@ -198,9 +198,9 @@ def _tracked(function: str, role: str, given: Tensors) -> list[tuple[Edge, Tenso
     found = []
     for position, x in enumerate(tensors):
         if (edge := edge_of(ops.arguments.tensor(function, x, f"each {role}"))) is None:
-            which = f"the {role}" if len(tensors) == 1 else f"{role} {position}"
+            which = "this tensor" if (role, len(tensors)) == ("result", 1) else f"{role} {position}"
             raise AutogradError(
-                f"{function}: {which} does not depend on a tensor with requires_grad=True, or was"
+                f"{function}: {which} does not depend on one with requires_grad=True, or was"
                 " computed under no_grad."
             )
         found.append((edge, x))

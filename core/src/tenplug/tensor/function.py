@@ -54,7 +54,7 @@ class FunctionCtx:
         self._constant = self._checked("mark_non_differentiable", tensors)
 
     def set_materialize_grads(self, value: bool) -> None:
-        """Say whether `backward` gets zeros for a result that was not used (the default) or None."""
+        """Say whether `backward` gets zeros for an unused result (the default), or None."""
         self._materialize = value
 
     def _checked(self, method: str, tensors: Sequence[Tensor]) -> set[Tensor]:
