@@ -22,6 +22,7 @@ from tenplug.plugin import (
     BackendInfo,
     BackendUnavailable,
     DeviceInfo,
+    Graphs,
     Hal,
     Prepare,
     _hooks,
@@ -39,6 +40,7 @@ class Backend:
 
     Attributes:
         kernels: `{op name: prepare}`, for the array and nn ops that this core knows.
+        graphs: What `tenplug_graph` gave, or else one that declines everything.
     """
 
     def __init__(
@@ -47,12 +49,14 @@ class Backend:
         hal: Hal,
         kernels: dict[str, Prepare],
         devices: Sequence[DeviceInfo],
+        graphs: Graphs,
     ) -> None:
         self.name = info.name
         self.info = info
         self.hal = hal
         self.kernels = kernels
         self.devices = tuple(devices)
+        self.graphs = graphs
 
     def __repr__(self) -> str:
         return f"<loaded backend {self.name} {self.info.version}>"
@@ -152,7 +156,10 @@ class Registration:
         offered = {**self._kernels("tenplug_ops"), **self._kernels("tenplug_nn")}
         kernels = {op: offered[op] for op in offered if op in ARRAY_OPS or op in NN_OPS}
         ignored = tuple(sorted(offered.keys() - kernels.keys()))
-        self.backend = Backend(self.info, hal, kernels, devices)
+        graphs = Graphs()
+        if self._implements("tenplug_graph"):
+            graphs = self._expect("tenplug_graph", self._call("tenplug_graph"), Graphs)
+        self.backend = Backend(self.info, hal, kernels, devices, graphs)
         return Report(AVAILABLE, "", "", self.info, tuple(devices), architectures, ignored)
 
     def _checked(self, answer: object) -> DeviceInfo:

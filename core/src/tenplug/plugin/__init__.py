@@ -1,13 +1,15 @@
 """The contract between tenplug and its backends: the only part of the core that a plugin imports.
 
 Read it in this order: `_hooks` (what a plugin offers), `_hal` (devices and memory), `_kernels`
-(how an op is prepared and launched), `_array_ops` and `_nn_ops` (what each op means). C++ that
-native plugins share is in `include/`.
+(how an op is prepared and launched), `_array_ops` and `_nn_ops` (what each op means), `_graph`
+and `_graphs` (running many ops at once). C++ that native plugins share is in `include/`.
 """
 
 from tenplug.plugin._array_ops import ARRAY_OPS, PRIMITIVES
 from tenplug.plugin._dtypes import DTYPES, DType
 from tenplug.plugin._errors import BackendUnavailable
+from tenplug.plugin._graph import Graph, Node, Span, Value
+from tenplug.plugin._graphs import Graphs, Place, Step, Subgraph
 from tenplug.plugin._hal import (
     Buffer,
     DeviceInfo,
@@ -19,7 +21,7 @@ from tenplug.plugin._hal import (
     Streams,
 )
 from tenplug.plugin._hooks import CONTRACT, BackendInfo, hookimpl
-from tenplug.plugin._kernels import Call, Launch, Prepare, Prepared
+from tenplug.plugin._kernels import Call, Launch, Packing, Prepare, Prepared
 from tenplug.plugin._library import load_extension, load_library
 from tenplug.plugin._nn_ops import NN_OPS
 from tenplug.plugin._schema import Schema
@@ -39,17 +41,26 @@ __all__ = [
     "DType",
     "DeviceId",
     "DeviceInfo",
+    "Graph",
+    "Graphs",
     "Hal",
     "Launch",
     "Memory",
     "MemoryStats",
     "NativeEvent",
     "NativeStream",
+    "Node",
+    "Packing",
+    "Place",
     "Prepare",
     "Prepared",
     "Schema",
+    "Span",
     "Spec",
+    "Step",
     "Streams",
+    "Subgraph",
+    "Value",
     "dense_strides",
     "hookimpl",
     "load_extension",

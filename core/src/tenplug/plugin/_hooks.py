@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import pluggy
 
+from tenplug.plugin._graphs import Graphs
 from tenplug.plugin._hal import Hal
 from tenplug.plugin._kernels import Prepare
 
@@ -82,4 +83,13 @@ def tenplug_ops() -> Mapping[str, Prepare]:
 @hookspec(firstresult=True)
 def tenplug_nn() -> Mapping[str, Prepare]:
     """Return `{op name: prepare}` for any of `NN_OPS`, none of which is a primitive."""
+    raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def tenplug_graph() -> Graphs:
+    """Return the backend's fused kernels, graph compiler and replay.
+
+    Without it, graphs run as a Python loop over the launches of the hooks above.
+    """
     raise NotImplementedError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tenplug.plugin._spec import DeviceId, Shape, Spec
@@ -40,6 +40,19 @@ class Call(NamedTuple):
         return all(spec.contiguous for spec in self.specs)
 
 
+class Packing(NamedTuple):
+    """How to rearrange a constant input once, so that every later launch is faster.
+
+    Attributes:
+        launch: `launch(stream, input, packed)`, which fills all `nbytes` of `packed`.
+        layout: Names the arrangement. Equal inputs packed to equal layouts are stored once.
+    """
+
+    launch: Launch
+    nbytes: int
+    layout: Hashable
+
+
 class Prepared(NamedTuple):
     """A launch that needs something from the core.
 
@@ -49,12 +62,15 @@ class Prepared(NamedTuple):
             as it is. An input that already has those strides is not copied.
         output_strides: For each output, the dense strides that the launch writes, or None for
             those in the call.
+        packings: Only for a `Subgraph`. For each input, how to pack it, or None; the launch then
+            gets the packed buffer in its place.
     """
 
     launch: Launch
     scratch: int = 0
     input_strides: Sequence[Shape | None] = ()
     output_strides: Sequence[Shape | None] = ()
+    packings: Sequence[Packing | None] = ()
 
 
 Prepare = Callable[[Call], Launch | Prepared | None]
