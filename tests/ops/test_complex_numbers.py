@@ -95,3 +95,12 @@ def test_a_gradient_that_would_enter_a_complex_tensor_raises(enter):
     with pytest.raises(tp.AutogradError, match="gradients do not flow through complex"):
         enter(x, z)
     assert z.item() == 1j
+
+
+def test_infinite_parts_follow_the_standard_where_numpy_does_not():
+    z = tp.asarray(
+        [complex(math.inf, 2), complex(-math.inf, math.inf), complex(math.inf, math.nan)]
+    )
+    assert str(tp.tanh(z)[0].item()) == "(1+0j)"
+    assert tp.expm1(z)[1].item() == -1
+    assert str(tp.sign(z)[2].item()) == "(nan+nanj)"

@@ -79,6 +79,13 @@ def _log1p(x: Array) -> Array:
     return out
 
 
+def _tanh(x: Array) -> Array:
+    out = np.asarray(np.tanh(x))
+    if x.dtype.kind == "c":  # At infinity C signs the zero as sin(2 * imag), the standard as imag.
+        out.imag = np.where(np.isinf(x.real), np.copysign(0, x.imag), out.imag)
+    return out
+
+
 def _argsort(x: Array, axis: int, descending: bool) -> Array:
     if not descending:
         return np.argsort(x, axis, kind="stable")
@@ -139,7 +146,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "atan": np.arctan,
     "sinh": np.sinh,
     "cosh": np.cosh,
-    "tanh": np.tanh,
+    "tanh": _tanh,
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
