@@ -65,7 +65,9 @@ _NAMES_IN = {
     ),
     "ops.dtypes": "can_cast finfo iinfo isdtype result_type",
     "ops.float_bits": "copysign nextafter signbit",
-    "ops.gathering": "gather index_select nonzero scatter scatter_add take take_along_axis",
+    "ops.gathering": (
+        "gather index_select nonzero one_hot scatter scatter_add take take_along_axis"
+    ),
     "ops.inspection": "__array_namespace_info__",
     "ops.interchange": "from_dlpack from_numpy",
     "ops.joining": "cat concat stack",

@@ -6,6 +6,7 @@ call each other as `ops.family.function`, so the order in which they load does n
 
 from tenplug.ops import (
     activations,
+    arguments,
     arithmetic,
     attention,
     autograd,
@@ -36,6 +37,7 @@ from tenplug.ops import (
     optimizers,
     padding,
     pooling,
+    printing,
     random,
     reductions,
     sampling,
@@ -53,6 +55,7 @@ from tenplug.tensor.tensor import Tensor
 __all__ = [
     "Tensor",
     "activations",
+    "arguments",
     "arithmetic",
     "attention",
     "autograd",
@@ -83,6 +86,7 @@ __all__ = [
     "optimizers",
     "padding",
     "pooling",
+    "printing",
     "random",
     "reductions",
     "sampling",

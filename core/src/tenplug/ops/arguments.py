@@ -10,7 +10,7 @@ from tenplug.plugin import DTYPES, DType
 from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import MAX_RANK, Shape
 from tenplug.tensor.numbers import number_dtype
-from tenplug.tensor.rules import integers
+from tenplug.tensor.rules import integer, integers
 from tenplug.tensor.tensor import Tensor
 
 
@@ -21,6 +21,22 @@ def tensor(op: str, x: object, name: str = "x") -> Tensor:
     raise DTypeError(
         f"{op}: {name} must be a Tensor, not {type(x).__name__}; tp.asarray makes one."
     )
+
+
+def ordered(op: str, x: object, name: str = "x") -> Tensor:
+    """Return `x` if it is a tensor whose elements can be compared."""
+    found = tensor(op, x, name)
+    if found.dtype.complex:
+        raise DTypeError(f"{op}: {found.dtype} values have no order.")
+    return found
+
+
+def count(op: str, name: str, value: Any, least: int = 0) -> int:
+    """Return an integer that is at least `least`."""
+    found = integer(op, name, value)
+    if found < least:
+        raise ValueError(f"{op}: {name} must be at least {least}, not {found}.")
+    return found
 
 
 def speaking_as(op: str, function: Callable[..., Tensor], *args: Any) -> Tensor:

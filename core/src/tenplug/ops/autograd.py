@@ -10,9 +10,9 @@ from tenplug.tensor.backward import backward
 from tenplug.tensor.memory import adopt, detach, same_elements
 from tenplug.tensor.tape import Leaf
 from tenplug.tensor.tensor import Tensor
-from tenplug.tensor.writes import assign, update
+from tenplug.tensor.writes import assign, assign_result, update
 
-__all__ = ["assign", "backward", "clear_grads", "detach", "rebind", "update"]
+__all__ = ["assign", "assign_result", "backward", "clear_grads", "detach", "rebind", "update"]
 
 
 def rebind(x: Tensor, value: Tensor) -> None:

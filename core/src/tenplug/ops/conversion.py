@@ -1,4 +1,4 @@
-"""Tensors as Python values, NumPy arrays, text and pickles."""
+"""Tensors as Python values, NumPy arrays and pickles."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tenplug.tensor.host import to_numpy
 from tenplug.tensor.memory import adopt
 from tenplug.tensor.tensor import Tensor
 
-__all__ = ["describe", "item", "pickled", "to_array", "to_index", "to_list", "to_numpy"]
+__all__ = ["item", "pickled", "to_array", "to_index", "to_list", "to_numpy"]
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -65,17 +65,6 @@ def to_device(x: Tensor, device: DeviceLike, stream: Stream | None) -> Tensor:
     stream.wait_stream(current_stream(stream.device))
     with stream:
         return x.to(device=device)
-
-
-def describe(x: Tensor) -> str:
-    prefix = f"{type(x).__name__}("
-    text = np.array2string(host.to_printable(x), separator=", ", precision=4, prefix=prefix)
-    details = [text, f"dtype={x.dtype}", f"device={str(x.device)!r}"]
-    if "..." in text or not x.size:
-        details.insert(1, f"shape={x.shape}")
-    if x.requires_grad:
-        details.append("requires_grad=True")
-    return f"{prefix}{', '.join(details)})"
 
 
 def pickled(x: Tensor) -> tuple[Any, ...]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,10 +18,9 @@ from tenplug.plugin._spec import Shape
 from tenplug.tensor import host, memory
 from tenplug.tensor.numbers import Number, converter, number_dtype
 from tenplug.tensor.op import Op
-from tenplug.tensor.rules import Type, Typing
+from tenplug.tensor.rules import Type, Typing, common_dtype, integer
+from tenplug.tensor.spelling import Sizes
 from tenplug.tensor.tensor import Tensor
-
-Sizes = int | Sequence[int]
 
 _PYTHON_DEFAULTS = {float64: float32, complex128: complex64}
 
@@ -52,20 +50,38 @@ def asarray(
     """Return a tensor with the values of a number, nested sequences, a NumPy array or a tensor.
 
     Python numbers become int64, float32 or complex64; arrays keep their dtype. Data from outside
-    is always copied. A tensor is returned as it is, unless something must change or `copy` is
-    set; with `requires_grad`, the result is a new leaf.
+    is copied, unless `copy=False` demands that its memory be shared. A tensor is returned as it
+    is, unless something must change or `copy` is set; with `requires_grad`, it gives a new leaf.
     """
     dtype = None if dtype is None else arguments.dtype("asarray", dtype, float32)
     first = _first_array(obj)
-    if not isinstance(first, Tensor):
+    if copy is False:
+        out = _shared(obj, dtype, device)
+    elif not isinstance(first, Tensor):
         out = _upload(obj, dtype, _device.device(device), typed=first is not None)
     else:
         out = ops.copies.convert(_stacked(obj, first), *ops.copies.destination((), device, dtype))
-    if out is not obj and copy is False:
-        raise ValueError("asarray: copy=False, but this data cannot be used without a copy.")
     if out is obj and (copy or requires_grad):
         out = out.clone()
     return out.detach().requires_grad_() if requires_grad else out
+
+
+def _shared(obj: Any, dtype: DType | None, device: DeviceLike) -> Tensor:
+    out = None
+    if isinstance(obj, Tensor):
+        out = obj if device is None or _device.device(device) is obj.device else None
+    elif not isinstance(obj, list | tuple | range) and number_dtype(obj) is None:
+        array = np.asarray(obj)
+        if (found := DTYPES.get(array.dtype.name)) and array.dtype.isnative:
+            where = _device.device(device)
+            out = (
+                host.borrow(array, found, where)
+                if array.size
+                else _upload(array, None, where, True)
+            )
+    if out is None or dtype not in (None, out.dtype):
+        raise ValueError("asarray: copy=False, but this data cannot be used without a copy.")
+    return out
 
 
 def _first_array(obj: Any) -> Any:
@@ -86,7 +102,7 @@ def _stacked(obj: Any, first: Tensor) -> Tensor:
 
 def _upload(obj: Any, dtype: DType | None, device: Device, typed: bool) -> Tensor:
     try:
-        array = np.asarray(obj)
+        array = np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
     except ValueError as error:
         raise ShapeError(f"asarray: the data is not rectangular: {error}") from None
     python = not typed and isinstance(obj, list | tuple | range | int | float | complex)
@@ -133,6 +149,15 @@ def _like(
 ) -> Tensor:
     x = arguments.tensor(op, x)
     return _filled(op, x.shape, value, dtype or x.dtype, device or x.device, grad)
+
+
+def beside(op: str, value: Tensor | Number, x: Tensor) -> Tensor:
+    """Return a number as the 0-d tensor that it counts as beside `x`, and a tensor as it is."""
+    natural = number_dtype(value)
+    if isinstance(value, Tensor) or natural is None:
+        return arguments.tensor(op, value, "each argument")
+    dtype = common_dtype(Type((), x.dtype), Type((), natural, weak=True))
+    return _filled(op, (), value, dtype, x.device, False)
 
 
 def full(
@@ -278,8 +303,8 @@ def arange(
 
 
 def linspace(
-    start: Number,
-    stop: Number,
+    start: complex,
+    stop: complex,
     /,
     num: int,
     *,
@@ -290,12 +315,12 @@ def linspace(
 ) -> Tensor:
     """Return `num` evenly spaced values from `start` to `stop`."""
     (num,) = arguments.shape("linspace", num)
-    first, last = (
-        arguments.number("linspace", "start", start),
-        arguments.number("linspace", "stop", stop),
-    )
-    values = np.linspace(first, last, num, endpoint=endpoint)
-    return asarray(values, dtype=dtype or float32, device=device, requires_grad=requires_grad)
+    if None in (kinds := (number_dtype(start), number_dtype(stop))):
+        raise TypeError(f"linspace: start and stop must be numbers, not {start!r} and {stop!r}.")
+    number, natural = (complex, complex64) if complex64 in kinds else (float, float32)
+    with np.errstate(all="ignore"):
+        values = np.linspace(number(start), number(stop), num, endpoint=endpoint)
+    return asarray(values, dtype=dtype or natural, device=device, requires_grad=requires_grad)
 
 
 def eye(
@@ -310,7 +335,7 @@ def eye(
 ) -> Tensor:
     """Return a matrix with ones on the `k`-th diagonal."""
     shape = arguments.shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
-    out = diagonals(shape, _device.device(device)) == k
+    out = diagonals(shape, _device.device(device)) == integer("eye", "k", k)
     return out.to(arguments.dtype("eye", dtype, float32)).requires_grad_(requires_grad)
 
 
@@ -321,15 +346,35 @@ def diagonals(shape: Shape, device: Device) -> Tensor:
 
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
     """Return `x` with zeros above the `k`-th diagonal of its last two axes."""
-    return ops.comparisons.where(_diagonals_of("tril", x) <= k, x, False)
+    return ops.comparisons.where(_diagonals_of("tril", x) <= integer("tril", "k", k), x, False)
 
 
 def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
     """Return `x` with zeros below the `k`-th diagonal of its last two axes."""
-    return ops.comparisons.where(_diagonals_of("triu", x) >= k, x, False)
+    return ops.comparisons.where(_diagonals_of("triu", x) >= integer("triu", "k", k), x, False)
 
 
 def _diagonals_of(op: str, x: Tensor) -> Tensor:
     if arguments.tensor(op, x).ndim < 2:
         raise ShapeError(f"{op}: expected at least 2 axes, not shape {x.shape}.")
     return diagonals(x.shape, x.device)
+
+
+def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """Return each vector repeated over the grid that all of them span.
+
+    Vector i runs along axis i, except that "xy" swaps the first two axes.
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}.")
+    for x in arrays:
+        if arguments.tensor("meshgrid", x, "each argument").ndim > 1:
+            raise ShapeError(f"meshgrid: expected vectors, not shape {x.shape}.")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = arguments.shape("meshgrid", [arrays[axis].size for axis in axes])
+    return tuple(
+        ops.copies.row_major_copy(ops.gathering.spread(x, shape, axis))
+        for x, axis in zip(arrays, axes, strict=True)
+    )

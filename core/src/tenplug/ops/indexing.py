@@ -1,7 +1,8 @@
 """`x[key]` and `x[key] = value`, as in NumPy.
 
-Integers, slices, `None` and `...` make a view. Arrays of integers and masks then become one
-gather from that view, or one scatter into it.
+Integers, slices, `None` and `...` make a view. With arrays of integers or masks in the key, the
+axes from the first array to the last are merged into one, and the key's parts for them into one
+index, so that a read is one gather and a write is one scatter in place.
 """
 
 from __future__ import annotations
@@ -17,15 +18,37 @@ from tenplug.ops import arguments
 from tenplug.ops.views import Pick
 from tenplug.plugin._dtypes import bool_, int64
 from tenplug.plugin._errors import DeviceError, ShapeError
-from tenplug.tensor.numbers import converter, number_dtype
+from tenplug.plugin._spec import Shape
+from tenplug.tensor.numbers import number_dtype
+from tenplug.tensor.op import Op
 from tenplug.tensor.rules import stretches
 from tenplug.tensor.tensor import Tensor
 
 
 class _Parsed(NamedTuple):
+    picks: list[Pick]  # An axis that an array indexes is picked whole.
+    arrays: dict[int, Tensor]  # By their place in `picks`.
+    adjacent: bool  # Whether no slice, None or `...` parts the key's integers and arrays.
+
+
+class _Lookup(NamedTuple):
+    """A key with arrays, as a gather of `index` along `axis` of `view` reshaped to `merged`."""
+
     view: Tensor
-    arrays: dict[int, Tensor]  # By the axis of `view` that each one indexes.
-    place: int  # Where the arrays' axes go in the result.
+    merged: Shape
+    axis: int
+    index: Tensor
+    moved: int  # How many of the index's axes NumPy puts at the front of the result.
+
+    @property
+    def gathered(self) -> Shape:
+        return (*self.merged[: self.axis], *self.index.shape, *self.merged[self.axis + 1 :])
+
+    @property
+    def order(self) -> list[int]:
+        """The axes of `gathered`, as the result has them."""
+        axes, end = list(range(len(self.gathered))), self.axis + self.moved
+        return axes[self.axis : end] + axes[: self.axis] + axes[end:]
 
 
 def _item(op: str, x: Tensor, item: Any) -> Any:
@@ -39,10 +62,10 @@ def _item(op: str, x: Tensor, item: Any) -> Any:
         if hasattr(item, "__index__"):
             return operator.index(item)
         raise IndexError(f"{op}: {item!r} is not an integer, a slice, None, ... or an array.")
-    if item.dtype.floating:
+    if not (item.dtype.integral or item.dtype is bool_):
         raise IndexError(f"{op}: an array index must hold integers or bool, not {item.dtype}.")
-    if item.dtype.integral and not item.shape:  # As an int, so that `x[i][0] = 1` writes through.
-        return operator.index(item)
+    if not item.shape:
+        return item.to(x.device)
     if item.device is not x.device:
         raise DeviceError(
             f"{op}: the index is on {item.device} and the tensor on {x.device}. Move it with"
@@ -66,43 +89,44 @@ def _parse(op: str, x: Tensor, key: Any) -> _Parsed:
         raise IndexError(f"{op}: a key can have only one `...`.")
     picks: list[Pick] = []
     arrays: dict[int, Tensor] = {}
-    pointed: list[tuple[int, int]] = []  # For ints and arrays: place in the key, and in the view.
-    axis = kept = 0  # Axes of `x` passed, and axes of the view made.
+    pointed: list[int] = []  # The places of ints and arrays in the key.
+    axis = 0
     for turn, item in enumerate(items):
-        new: list[Pick]
         if type(item) is int:
             if not -shape[axis] <= item < shape[axis]:
                 raise IndexError(
                     f"{op}: index {item} is out of range for axis {axis} of shape {shape}."
                 )
-            pointed.append((turn, kept))
+            pointed.append(turn)
             picks.append(item % shape[axis])
             axis += 1
-            continue
-        if item is None:
-            new = [None]
-        elif item is ...:
-            new = [*map(range, shape[axis : axis + len(shape) - used])]
         elif type(item) is slice:
             try:
-                new = [range(shape[axis])[item]]
+                picks.append(range(shape[axis])[item])
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{op}: bad {item}: {error}.") from None
+            axis += 1
+        elif item is None:
+            picks.append(None)
+        elif item is ...:
+            picks += map(range, shape[axis : axis + len(shape) - used])
+            axis += len(shape) - used
         else:
-            pointed.append((turn, kept))
-            new = [*map(range, shape[axis : axis + _axes_used(item)])] or [None]
-            arrays.update(enumerate(_positions(op, item, shape, axis), kept))
-        picks += new
-        kept += len(new)
-        axis += len(new) - new.count(None)
+            pointed.append(turn)
+            arrays.update(enumerate(_positions(op, item, shape, axis), len(picks)))
+            picks += [*map(range, shape[axis : axis + _axes_used(item)])] or [None]
+            axis += _axes_used(item)
+    return _Parsed(picks, arrays, not pointed or pointed[-1] - pointed[0] < len(pointed))
+
+
+def _view(op: str, x: Tensor, picks: list[Pick]) -> Tensor:
     view = ops.views.select(x, picks)
     if None in picks:
         arguments.check_limits(op, view.shape)
-    adjacent = bool(pointed) and pointed[-1][0] - pointed[0][0] < len(pointed)
-    return _Parsed(view, arrays, pointed[0][1] if adjacent else 0)
+    return view
 
 
-def _positions(op: str, item: Tensor, shape: tuple[int, ...], axis: int) -> tuple[Tensor, ...]:
+def _positions(op: str, item: Tensor, shape: Shape, axis: int) -> tuple[Tensor, ...]:
     if item.dtype is not bool_:
         return (ops.gathering.int64_indices(op, item),)
     if item.shape != shape[axis : axis + item.ndim]:
@@ -110,25 +134,47 @@ def _positions(op: str, item: Tensor, shape: tuple[int, ...], axis: int) -> tupl
     return ops.gathering.nonzero(item if item.shape else item[None])
 
 
-def _merged(op: str, parsed: _Parsed) -> tuple[Tensor, tuple[int, ...], Tensor]:
-    """Return the view with the indexed axes adjacent, its shape with them merged, and one index."""
-    view, arrays, place = parsed
-    if len(arrays) == 1 and place in arrays:
-        return view, view.shape, arrays[place]
+def _lookup(op: str, x: Tensor, parsed: _Parsed) -> _Lookup:
+    picks, arrays, adjacent = parsed
+    first, end = min(arrays), max(arrays) + 1
+    # The view leaves the axes between the arrays whole, for then they can be merged in place.
+    sizes = iter(x.shape)
+    whole = [None if pick is None else range(next(sizes)) for pick in picks]
+    view = _view(op, x, picks[:first] + whole[first:end] + picks[end:])
+    axis = sum([type(pick) is not int for pick in picks[:first]])
+    lengths = view.shape[axis : axis + end - first]
     try:
         shape = ops.views.common_shape(op, *[array.shape for array in arrays.values()])
     except ShapeError as error:
         raise IndexError(str(error)) from None
-    sizes = [view.shape[axis] for axis in arrays]
-    flat = None
-    for size, array in zip(sizes, arrays.values(), strict=True):
-        # Looking an index up among the valid ones checks it and wraps it, all on the device.
-        used = array.expand(shape) if 0 in shape else array
-        checked = ops.gathering.taken(op, ops.creation.iota(size, view.device), used, 0)
-        flat = checked if flat is None else flat * size + checked
-    assert flat is not None
-    view = ops.views.moveaxis(view, list(arrays), range(place, place + len(arrays)))
-    return view, (*view.shape[:place], math.prod(sizes), *view.shape[place + len(arrays) :]), flat
+    if len(arrays) == 1:
+        index = arrays[first]
+    else:
+        parts = [arrays.get(place, picks[place]) for place in range(first, end)]
+        index = _flat_index(op, parts, lengths, shape)
+    merged = (*view.shape[:axis], math.prod(lengths), *view.shape[axis + len(lengths) :])
+    return _Lookup(view, merged, axis, index, 0 if adjacent or not axis else len(shape))
+
+
+def _flat_index(op: str, parts: list[Tensor | Pick], lengths: Shape, shape: Shape) -> Tensor:
+    """Return positions in axes of `lengths` merged: the arrays' `shape`, then an axis a slice."""
+    flat: Any = None
+    slices = 0
+    for part, length in zip(parts, lengths, strict=True):
+        if isinstance(part, Tensor):
+            # An index that is broadcast to nothing is not looked at.
+            used = part.expand(shape) if 0 in shape else part
+            positions = ops.gathering.checked(op, used, length, wrap=True)
+            positions = positions.reshape(*used.shape, *[1] * slices)
+            flat = positions if flat is None else flat * length + positions
+        elif isinstance(part, int):
+            flat = flat * length + part
+        else:
+            steps = range(1) if part is None else part
+            positions = ops.creation.arange(steps.start, steps.stop, steps.step, device=flat.device)
+            flat = flat[..., None] * length + positions
+            slices += 1
+    return flat  # type: ignore[no-any-return]
 
 
 def read(x: Tensor, key: Any) -> Tensor:
@@ -136,42 +182,65 @@ def read(x: Tensor, key: Any) -> Tensor:
         return ops.views.select(x, (key,))
     parsed = _parse("index", x, key)
     if not parsed.arrays:
-        return parsed.view
-    view, shape, index = _merged("index", parsed)
-    return ops.gathering.taken("index", view.reshape(shape), index, parsed.place)
+        return _view("index", x, parsed.picks)
+    lookup = _lookup("index", x, parsed)
+    arguments.check_limits("index", lookup.gathered)
+    out = ops.gathering.taken(
+        "index", lookup.view.reshape(lookup.merged), lookup.index, lookup.axis
+    )
+    return out.permute(lookup.order) if lookup.moved else out
 
 
 def write(x: Tensor, key: Any, value: Any) -> None:
     op = "index assignment"
     if not isinstance(value, Tensor) and not number_dtype(value):
         value = ops.creation.asarray(value, dtype=x.dtype, device=x.device)
-    whole_mask = isinstance(key, Tensor) and key.dtype is bool_ and key.shape == x.shape
-    if whole_mask and not isinstance(value, Tensor):  # This needs no count, so nothing waits.
-        ops.autograd.assign(op, x, x.masked_fill(key, converter(op, x.dtype)(value)))
+    is_mask = isinstance(key, Tensor) and key.dtype is bool_ and key.device is x.device
+    if is_mask and key.shape == x.shape[: key.ndim] and not getattr(value, "shape", ()):
+        # One value needs no count of the places, so nothing waits for the device.
+        mask = key.reshape(*key.shape, *[1] * (x.ndim - key.ndim))
+        ops.autograd.assign(op, x, ops.comparisons.where(mask, _like(op, x, value), x))
         return
     parsed = _parse(op, x, key)
+    if parsed.arrays:
+        _scatter(ops.gathering.SCATTER, op, _lookup(op, x, parsed), _like(op, x, value))
+    else:
+        ops.autograd.assign(op, _view(op, x, parsed.picks), value)
+
+
+def put(x: Tensor, indices: Any, values: Tensor, accumulate: bool) -> Tensor:
+    """Do `x[indices] = values`, or add every value, also where an index repeats."""
+    op = "index_put_"
+    parsed = _parse(op, x, tuple(indices))
     if not parsed.arrays:
-        ops.autograd.assign(op, parsed.view, value)
-        return
-    view, shape, index = _merged(op, parsed)
-    axis = parsed.place
-    selected = (*shape[:axis], *index.shape, *shape[axis + 1 :])
-    if not isinstance(value, Tensor):
-        value = ops.creation.full((), converter(op, x.dtype)(value), dtype=x.dtype, device=x.device)
+        raise IndexError(f"{op}: the indices must be tensors, not {indices!r}.")
+    kind = ops.gathering.SCATTER_ADD if accumulate else ops.gathering.SCATTER
+    _scatter(kind, op, _lookup(op, x, parsed), _like(op, x, values))
+    return x
+
+
+def _like(op: str, x: Tensor, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.to(x.dtype)
+    return arguments.speaking_as(op, x.new_full, (), value)
+
+
+def _scatter(kind: Op, op: str, lookup: _Lookup, value: Tensor) -> None:
+    view, merged, axis, index, _ = lookup
+    order, gathered = lookup.order, lookup.gathered
+    selected = tuple([gathered[each] for each in order])
     while value.ndim > len(selected) and value.shape[0] == 1:
         value = value[0]
     if not stretches(value.shape, selected):
         raise ShapeError(f"{op}: cannot write shape {value.shape} to shape {selected}.")
-    if 0 in selected:  # Nothing changes, but a loss made from `x` must still reach `value`.
-        nowhere = x[None][:0]
-        ops.autograd.assign(op, nowhere, value.expand(selected).reshape(nowhere.shape))
-        return
-    index = ops.gathering.spread(index, shape, axis)
-    args = index, value.to(x.dtype).expand(selected).reshape(index.shape), axis, True, op
+    index = ops.gathering.spread(index, merged, axis)
+    if value.shape:
+        value = value.expand(selected).movedim(range(len(order)), order).reshape(index.shape)
     try:
-        target = view.view(shape)
-    except ShapeError:
-        changed = ops.gathering.SCATTER(view.reshape(shape), *args)
-        ops.autograd.assign(op, view, changed.reshape(view.shape))
+        target = ops.views.reshape(view, merged, copy=False)
+    except ShapeError:  # Its strides keep the axes apart.
+        target = view.reshape(merged)
+        ops.gathering.write_at(kind, op, target, index, value, axis, True)
+        ops.autograd.assign(op, view, target.reshape(view.shape))
     else:
-        ops.autograd.update(ops.gathering.SCATTER, target, *args)
+        ops.gathering.write_at(kind, op, target, index, value, axis, True)

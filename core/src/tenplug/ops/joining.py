@@ -11,7 +11,7 @@ from tenplug.plugin._errors import ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor.op import Op
 from tenplug.tensor.rules import Type, Typing, axis_of, cast_to, common_dtype
-from tenplug.tensor.spelling import either_axis
+from tenplug.tensor.spelling import both_spellings, either_axis
 from tenplug.tensor.tensor import Tensor
 
 
@@ -57,14 +57,28 @@ def concat(arrays: Sequence[Tensor], /, axis: int | None = 0, *, dim: int | None
     tensors, axis = _tensors("concat", arrays), either_axis("concat", axis, dim, default=0)
     if axis is None:
         tensors, axis = [x.reshape(x.size) for x in tensors], 0
+    return joined("concat", tensors, axis)
+
+
+@both_spellings
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Return `concat` along `dim`. As in PyTorch, a tensor of shape (0,) joins any other."""
+    given = _tensors("cat", tensors)
+    shape = max([x.shape for x in given], key=len)
+    axis = axis_of("cat", dim, len(shape))
+    nothing = (*shape[:axis], 0, *shape[axis + 1 :])
+    return joined("cat", [x.reshape(nothing) if x.shape == (0,) else x for x in given], axis)
+
+
+def joined(op: str, tensors: Sequence[Tensor], axis: int) -> Tensor:
     first = tensors[0].shape
-    axis = axis_of("concat", axis, len(first))
+    axis = axis_of(op, axis, len(first))
     for shape in (x.shape for x in tensors):
         if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (
             first[:axis],
             first[axis + 1 :],
         ):
-            raise ShapeError(f"concat: cannot join {first} and {shape} along axis {axis}.")
+            raise ShapeError(f"{op}: cannot join {first} and {shape} along axis {axis}.")
     filled = [x for x in tensors if x.size]
     if not filled or len(filled) == len(tensors):
         return _CONCAT(*tensors, axis)

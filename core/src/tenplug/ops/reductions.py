@@ -1,4 +1,4 @@
-"""Reductions and running sums. Each takes `dim` and `keepdim` too, unless it says otherwise."""
+"""Reductions. Each takes `dim` and `keepdim` too, unless it says otherwise."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from tenplug.plugin._dtypes import bool_, int64, uint64
 from tenplug.plugin._errors import ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor.op import Op
-from tenplug.tensor.rules import Axes, Type, Typing, axes_of, axis_of, floating, statistics_dtype
-from tenplug.tensor.spelling import TorchNames, either, either_axis, refuse_torch
+from tenplug.tensor.rules import Axes, Type, Typing, axes_of, floating, statistics_dtype
+from tenplug.tensor.spelling import TorchNames, either, refuse_torch, torch_axes
 from tenplug.tensor.tensor import Tensor
 
 
@@ -29,14 +29,15 @@ def check_not_empty(x: Type, axes: Shape) -> None:
         raise ShapeError(f"there is no element to choose along the axes {axes} of {x.shape}.")
 
 
-def _total_dtype(dtype: DType) -> DType:
+def total_dtype(dtype: DType) -> DType:
+    """Return the dtype of a sum or a product."""
     if dtype.floating or dtype.complex:
         return dtype
     return uint64 if dtype.kind == "unsigned" else int64
 
 
 def _total_rule(x: Type, axes: Shape, keepdims: bool) -> Typing:
-    return Typing([x], [Type(reduced_shape(x.shape, axes, keepdims), _total_dtype(x.dtype))])
+    return Typing([x], [Type(reduced_shape(x.shape, axes, keepdims), total_dtype(x.dtype))])
 
 
 def _extreme_rule(x: Type, axes: Shape, keepdims: bool) -> Typing:
@@ -48,9 +49,10 @@ def _parsed(
     op: str, x: Tensor, axis: Axes, keepdims: bool, names: Mapping[str, Any]
 ) -> tuple[Shape, bool]:
     axis, keepdims = either(op, axis, keepdims, names)
-    if names.get("dim") in (0, -1) and not arguments.tensor(op, x).shape:
-        return (), keepdims  # PyTorch gives a 0-d tensor one axis to reduce.
-    return tuple(sorted(axes_of(op, axis, arguments.tensor(op, x).ndim))), keepdims
+    rank = arguments.tensor(op, x).ndim
+    if "dim" in names:
+        axis = torch_axes(axis, rank)
+    return tuple(sorted(axes_of(op, axis, rank))), keepdims
 
 
 def _reduce(op: Op, x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
@@ -141,18 +143,18 @@ def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **foreign: A
     `x.max(dim)` returns the positions too, so `dim` is refused here.
     """
     refuse_torch("max", foreign)
-    return _reduce(_MAX, x, *_parsed("max", x, axis, keepdims, {}))
+    return _reduce(_MAX, arguments.ordered("max", x), *_parsed("max", x, axis, keepdims, {}))
 
 
 def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **foreign: Any) -> Tensor:
     """Return the smallest element; otherwise as `max`."""
     refuse_torch("min", foreign)
-    return _reduce(_MIN, x, *_parsed("min", x, axis, keepdims, {}))
+    return _reduce(_MIN, arguments.ordered("min", x), *_parsed("min", x, axis, keepdims, {}))
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     """A sum of many halves can overflow where their mean does not."""
-    return x.to(statistics_dtype(x.dtype))
+    return x if x.dtype.complex else x.to(statistics_dtype(x.dtype))
 
 
 def mean(
@@ -161,15 +163,20 @@ def mean(
     """Return the mean over all axes, or those given. Integers and bool give float32."""
     axes, keepdims = _parsed("mean", x, axis, keepdims, names)
     count = math.prod([x.shape[axis] for axis in axes])
-    return (_reduce(_SUM, _widened(x), axes, keepdims) / count).to(floating(x.dtype))
+    return (_reduce(_SUM, widened(x), axes, keepdims) / count).to(floating(x.dtype))
 
 
 def _variance(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
     axes, keepdims = _parsed(op, x, axis, keepdims, {})
     freedom = math.prod([x.shape[a] for a in axes]) - arguments.number(op, "correction", correction)
-    wide = _widened(x)
+    wide = widened(x)
     centred = wide - mean(wide, axes, keepdims=True)
-    return _reduce(_SUM, centred * centred, axes, keepdims) / builtins.max(freedom, 0.0)
+    squares = (centred.abs() if x.dtype.complex else centred).square()
+    return _reduce(_SUM, squares, axes, keepdims) / builtins.max(freedom, 0.0)
+
+
+def _narrowed(spread: Tensor, x: Tensor) -> Tensor:
+    return spread.to(x.dtype) if x.dtype.floating else spread
 
 
 def var(
@@ -186,7 +193,7 @@ def var(
     `x.var(dim)` has a correction of 1, so `dim` is refused here.
     """
     refuse_torch("var", foreign)
-    return _variance("var", x, axis, correction, keepdims).to(floating(x.dtype))
+    return _narrowed(_variance("var", x, axis, correction, keepdims), x)
 
 
 def std(
@@ -202,7 +209,7 @@ def std(
     refuse_torch("std", foreign)
     variance, where = _variance("std", x, axis, correction, keepdims), ops.comparisons.where
     flat = variance == 0
-    return where(flat, 0, where(flat, 1, variance).sqrt()).to(floating(x.dtype))
+    return _narrowed(where(flat, 0, where(flat, 1, variance).sqrt()), x)
 
 
 def any(
@@ -221,23 +228,21 @@ def all(
     return _reduce(_SUM, ~x.to(bool_), axes, keepdims) == 0
 
 
-def _scan_rule(x: Type, axis: int) -> Typing:
-    out = Type(x.shape, _total_dtype(x.dtype))
-    return Typing([out], [out])
-
-
-def _scan_gradient(grad: Tensor, axis: int) -> Tensor:
-    return ops.views.flip(_CUMULATIVE_SUM(ops.views.flip(grad, axis=axis), axis), axis=axis)
-
-
-_CUMULATIVE_SUM = Op("cumulative_sum", _scan_rule, _scan_gradient)
-
-
-def cumulative_sum(
-    x: Tensor, /, axis: int | None = None, *, dtype: DType | None = None, dim: int | None = None
+def count_nonzero(
+    x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **names: Unpack[TorchNames]
 ) -> Tensor:
-    """Return the running sum along `axis`, which only a vector may leave out."""
-    axis = either_axis("cumulative_sum", axis, dim)
-    if arguments.tensor("cumulative_sum", x).ndim > 1 and axis is None:
-        raise ShapeError(f"cumulative_sum: say along which axis of shape {x.shape}.")
-    return _CUMULATIVE_SUM(x.to(dtype), axis_of("cumulative_sum", axis or 0, x.ndim)).to(dtype)
+    """Return how many elements are not zero, over all axes or those given."""
+    axes, keepdims = _parsed("count_nonzero", x, axis, keepdims, names)
+    return _reduce(_SUM, x.to(bool_), axes, keepdims)
+
+
+def logsumexp(
+    x: Tensor, /, axis: Axes = None, keepdims: bool = False, **names: Unpack[TorchNames]
+) -> Tensor:
+    """Return `log(sum(exp(x)))` over all axes or those given, without overflow on the way."""
+    axes, keepdims = _parsed("logsumexp", x, axis, keepdims, names)
+    wide = widened(arguments.ordered("logsumexp", x))
+    peak = max(wide.detach(), axes, keepdims=True) if x.size else wide.new_zeros(())
+    peak = ops.comparisons.where(peak.isfinite(), peak, 0)
+    out = sum((wide - peak).exp(), axes, keepdims=True).log() + peak
+    return out.reshape(reduced_shape(x.shape, axes, keepdims)).to(floating(x.dtype))

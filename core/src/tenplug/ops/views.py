@@ -58,6 +58,13 @@ def _source_shape(node: Node) -> Shape:
     return node.inputs[0].shape  # type: ignore[union-attr]
 
 
+def _among_zeros(step: ViewStep, node: Node, grad: Tensor) -> Sequence[Tensor]:
+    """Return the gradient of a view that leaves elements out."""
+    out = ops.creation.zeros(_source_shape(node), dtype=grad.dtype, device=grad.device)
+    ops.autograd.assign("index", step.forward(out), grad)
+    return (out,)
+
+
 class _Reshape(NamedTuple):
     shape: Shape
 
@@ -112,9 +119,22 @@ class _Select(NamedTuple):
         return _view(x, self, (*shape, *x.shape[axis:]), (*strides, *x._spec.strides[axis:]), shift)
 
     def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
-        out = ops.creation.zeros(_source_shape(node), dtype=grad.dtype, device=grad.device)
-        ops.autograd.assign("index", self.forward(out), grad)
-        return (out,)
+        return _among_zeros(self, node, grad)
+
+
+class _Diagonal(NamedTuple):
+    """The main diagonal of the last two axes."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        shape, strides = x._spec.shape, x._spec.strides
+        return _view(x, self, (*shape[:-2], min(shape[-2:])), (*strides[:-2], sum(strides[-2:])))
+
+    def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
+        return _among_zeros(self, node, grad)
+
+
+def main_diagonal(x: Tensor) -> Tensor:
+    return _Diagonal().forward(x)
 
 
 class _Strided(NamedTuple):

@@ -9,6 +9,7 @@ from tenplug.plugin import Buffer, DType, Spec
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import hooks
+from tenplug.tensor.rules import axis_of
 from tenplug.tensor.tape import Leaf, Node, View
 
 if TYPE_CHECKING:
@@ -64,9 +65,21 @@ class TensorBase:
         """Return the number of axes."""
         return len(self._spec.shape)
 
-    def stride(self) -> Shape:
-        """Return how many elements lie between neighbours along each axis."""
-        return self._spec.strides
+    nelement, ndimension = numel, dim
+
+    def element_size(self) -> int:
+        """Return the size of one element in bytes."""
+        return self._spec.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all elements in bytes."""
+        return self._spec.nbytes
+
+    def stride(self, dim: int | None = None) -> Any:
+        """Return how many elements lie between neighbours along each axis, or along `dim`."""
+        strides = self._spec.strides
+        return strides if dim is None else strides[axis_of("stride", dim, len(strides))]
 
     def is_contiguous(self) -> bool:
         """Return whether the elements lie in row-major order without gaps."""
@@ -75,6 +88,10 @@ class TensorBase:
     def is_floating_point(self) -> bool:
         """Return whether the dtype is a floating one."""
         return self._spec.dtype.floating
+
+    def is_complex(self) -> bool:
+        """Return whether the dtype is a complex one."""
+        return self._spec.dtype.complex
 
     def __len__(self) -> int:
         if not self._spec.shape:

@@ -6,8 +6,14 @@ rather than guess.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, TypedDict
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypedDict, TypeVar
+
+Sizes = int | Sequence[int]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class TorchNames(TypedDict, total=False):
@@ -20,17 +26,50 @@ class StandardNames(TypedDict, total=False):
     keepdims: bool
 
 
+_SYNONYMS = {"axis": "dim", "dim": "axis", "keepdims": "keepdim", "keepdim": "keepdims"}
+
+_WITH_INDICES = "(x, axis=...) returns the values", "(dim=...) returns (values, indices)"
+_CORRECTED = "(x, axis=...) divides by n", "(dim=...) divides by n - 1"
 _DIFFERENCES = {
-    "max": ("returns the values", "returns (values, indices)"),
-    "min": ("returns the values", "returns (values, indices)"),
-    "sort": ("returns the values", "returns (values, indices)"),
-    "std": ("divides by n", "divides by n - 1"),
-    "var": ("divides by n", "divides by n - 1"),
+    **dict.fromkeys(("max", "min", "sort"), _WITH_INDICES),
+    **dict.fromkeys(("std", "var"), _CORRECTED),
+    "repeat": (
+        "(x, n, axis=...) repeats each element, as x.repeat_interleave(n, dim=...) does",
+        "(*sizes) repeats the whole, as tp.tile(x, sizes) does",
+    ),
 }
 
 
 def _unexpected(function: str, name: str) -> TypeError:
     return TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+
+
+def both_spellings(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Let `function` take the other convention's keyword for each of its own."""
+    code = function.__code__
+    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    synonyms = [(_SYNONYMS[name], name) for name in own if name in _SYNONYMS]
+
+    @functools.wraps(function)
+    def translating(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        for foreign, name in synonyms:
+            if foreign in kwargs:
+                if name in kwargs:
+                    raise TypeError(f"{function.__name__}: give {name} or {foreign}, not both.")
+                kwargs[name] = kwargs.pop(foreign)
+        return function(*args, **kwargs)
+
+    return translating
+
+
+def torch_axes(dim: Any, rank: int) -> Any:
+    """Return `dim` as the standard's `axis`. PyTorch lets 0 and -1 name an axis of a 0-d tensor."""
+    return () if not rank and dim in (0, -1, (0,), (-1,), [0], [-1]) else dim
+
+
+def one_or_many(sizes: tuple[Any, ...]) -> Any:
+    """Take `f(2, 3)` and `f((2, 3))` alike."""
+    return sizes[0] if len(sizes) == 1 else sizes
 
 
 def either_axis(function: str, axis: Any, dim: Any, default: Any = None) -> Any:
@@ -57,7 +96,7 @@ def _refuse(function: str, given: Mapping[str, Any], foreign: tuple[str, str]) -
         standard, torch = _DIFFERENCES[function]
         raise TypeError(
             f"{function}: `{name}` belongs to the other spelling, which means something else."
-            f" tp.{function}(x, axis=...) {standard}; x.{function}(dim=...) {torch}."
+            f" tp.{function}{standard}; x.{function}{torch}."
         )
 
 

@@ -104,6 +104,12 @@ def assign(name: str, target: Tensor, value: Tensor | Number) -> Tensor:
     return target
 
 
+def assign_result(name: str, target: Tensor, result: Tensor) -> Tensor:
+    """Set `target` to the result of an in-place op, which must have its shape and fit its dtype."""
+    _check_fits(name, Type(result.shape, result.dtype), target)
+    return assign(name, target, result)
+
+
 def update(op: Op, target: Tensor, *rest: Any) -> Tensor:
     """Set `target` to `op(target, *rest)`."""
     if not _recorded(op.name, target, rest):
@@ -114,6 +120,4 @@ def update(op: Op, target: Tensor, *rest: Any) -> Tensor:
         # The gradient may need the values that are about to be overwritten.
         storage = storage_of(target)
         args = [x.clone() if isinstance(x, Tensor) and x._storage is storage else x for x in args]
-    value = op(*args)
-    _check_fits(op.name, Type(value.shape, value.dtype), target)
-    return assign(op.name, target, value)
+    return assign_result(op.name, target, op(*args))
