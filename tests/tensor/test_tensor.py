@@ -158,7 +158,7 @@ def test_functions_follow_the_standard_and_methods_pytorch():
 def test_habits_from_numpy_and_pytorch():
     x = tp.zeros((2, 2))
     for i in tp.arange(2):
-        x[i][0] = 1
+        x[i, 0] = 1
     assert (x.tolist(), 1.0 in x, 2 in x) == ([[1, 0], [1, 0]], True, False)
     assert (x.var(unbiased=False).item(), x[0, 0].sum(dim=0).item()) == (0.25, 1)
     assert x.to(float).dtype is tp.float64
