@@ -48,7 +48,7 @@ target_link_libraries(portable PRIVATE pybind11::headers Python::Module)
 # Each module holds a copy of all this, so what runs only while a kernel is prepared is kept small.
 set_source_files_properties(
   csrc/python/kernels.cpp csrc/python/module.cpp csrc/layout/layout.cpp csrc/ops/convolution.cpp
-  PROPERTIES COMPILE_OPTIONS -Os)
+  csrc/ops/staging.cpp PROPERTIES COMPILE_OPTIONS -Os)
 set_source_files_properties(csrc/python/hal.cpp csrc/layout/nest.cpp csrc/ops/elementwise.cpp
   PROPERTIES COMPILE_OPTIONS -O2)
 

@@ -132,6 +132,32 @@ def test_attention(queries, keys, width, values, layout, dtype):
         check(layer, arrays, dtype, layout)
 
 
+@pytest.mark.parametrize("queries", [1, 200])
+def test_attention_that_skips_hidden_keys(queries, dtype):
+    arrays = [normal(2, 2, size, 8, seed=seed) for seed, size in enumerate((queries, 900, 900))]
+    row, key = np.arange(queries)[:, None], np.arange(900)
+    masks = [
+        key <= row + 37,
+        (key < 3) | (abs(key - 3 * row - 200) < 20),
+        (key % 41 == 40) & (row >= 0),
+        (key > 500) & (row >= 100),
+        key >= np.array([5, 333]).reshape(2, 1, 1, 1),
+    ]
+    for mask in masks:
+        check(
+            lambda f, array, *x, mask=mask: f.scaled_dot_product_attention(*x, array(mask)),
+            arrays,
+            dtype,
+        )
+
+    def causal_too(f, array, *x):
+        if f is F:
+            return f.scaled_dot_product_attention(*x, array(key >= 50), is_causal=True)
+        return f.scaled_dot_product_attention(*x, array((key >= 50) & (key <= row)))
+
+    check(causal_too, arrays, dtype)
+
+
 @pytest.mark.parametrize("activation", ["relu", "sigmoid", "silu", "gelu", "gelu_tanh"])
 def test_activations(activation, dtype):
     name, _, approximate = activation.partition("_")

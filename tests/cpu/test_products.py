@@ -1,5 +1,6 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 from cpu.operands import LAYOUTS, laid_out, normal, whole
@@ -7,8 +8,15 @@ from numpy.testing import assert_array_equal
 
 import tenplug as tp
 import tenplug.nn.functional as F
+from tenplug import hal
 
 FLOATS = ["float32", "float64"]
+HALVES = [np.float16, ml_dtypes.bfloat16]
+
+
+def assert_rounded(tensor, exact):
+    actual = tensor.numpy()
+    assert_array_equal(actual.astype(float), exact.astype(actual.dtype).astype(float))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -18,7 +26,7 @@ def test_every_size_of_register_tile(dtype):
         assert_array_equal((tp.asarray(a) @ tp.asarray(b)).numpy(), a @ b)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", [*FLOATS, *HALVES])
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
     [
@@ -41,13 +49,14 @@ def test_every_size_of_register_tile(dtype):
 def test_each_blocking_in_each_layout(rows, depth, columns, dtype):
     a, b = whole(rows, depth, dtype=dtype), whole(depth, columns, dtype=dtype, seed=1)
     bias = whole(columns, dtype=dtype)
+    exact = a.astype(float) @ b.astype(float)
     for left, right in itertools.product(LAYOUTS, repeat=2):
         x, y = laid_out(a, left), laid_out(b, right)
-        assert_array_equal((x @ y).numpy(), a @ b)
-        assert_array_equal(F.linear(x, y.mT, tp.asarray(bias)).numpy(), a @ b + bias)
+        assert_rounded(x @ y, exact)
+        assert_rounded(F.linear(x, y.mT, tp.asarray(bias)), exact + bias.astype(float))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8", "uint16", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint16", "int64"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("left", "right"),
@@ -79,3 +88,22 @@ def test_an_infinity_stays_in_its_own_row_and_column():
         product = (laid_out(a, layout) @ laid_out(b, layout)).numpy()
         assert np.isposinf(product[3]).all() and np.isposinf(product[:, 20]).all()
         assert np.isfinite(product).sum() == 19 * 20
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_every_half_precision_weight_is_read_exactly(half):
+    every = np.arange(2**16, dtype=np.uint16).view(half)[None]
+    with np.errstate(invalid="ignore"):
+        for rows in (1, 13):
+            product = tp.asarray(np.ones((rows, 1), half)) @ tp.asarray(every)
+            assert_rounded(product[-1:], every.astype(float))
+
+
+@pytest.mark.parametrize("dtype", [tp.float32, tp.float16, tp.bfloat16])
+def test_a_few_rows_meet_a_weight_without_a_copy_of_it(dtype):
+    weight, x = tp.ones((2048, 2048), dtype=dtype), tp.ones((3, 2048), dtype=dtype)
+    hal.reset_peak_memory_stats()
+    before = hal.memory_allocated()
+    for product in (F.linear(x, weight), x @ weight, weight @ x[0]):
+        assert (product == 2048).all()
+    assert hal.max_memory_allocated() - before < weight.size // 16

@@ -29,11 +29,14 @@ enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};
 
 template <class T>
-inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+concept Half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+
+template <class T>
+concept Arithmetic = std::is_arithmetic_v<T>;
 
 // The type that arithmetic on a stored T is done in.
 template <class T>
-using Computed = std::conditional_t<kIsHalf<T>, float, T>;
+using Computed = std::conditional_t<Half<T>, float, T>;
 
 // Unsigned and at least as wide as int, so that arithmetic on it wraps instead of overflowing.
 template <class T>
@@ -86,9 +89,8 @@ auto with_bits(int bytes, Visit visit) {
 // For anything but half precision. Bool is computed with as the bytes 0 and 1.
 template <class Visit>
 auto with_arithmetic(DType dtype, Visit visit) {
-  return with_type(dtype, [&]<class T>(T) {
-    return visit(std::conditional_t<std::is_arithmetic_v<T>, T, uint8_t>());
-  });
+  return with_type(
+      dtype, [&]<class T>(T) { return visit(std::conditional_t<Arithmetic<T>, T, uint8_t>()); });
 }
 
 constexpr int size_of(DType dtype) {

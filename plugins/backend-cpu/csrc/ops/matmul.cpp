@@ -74,9 +74,9 @@ Kernel matmul(const Layout& a, const Layout& b, const Layout& out) {
   };
   if (!is_float(dtype)) return integer_matmul(p, dtype);
   fold_batch_into_rows(p, out.itemsize());
-  return {p.work(), [=](Operands args) {
+  return {p.work(), [=, stored = right.dtype](Operands args) {
             char* const* at = args.addresses;
-            multiply(p, dtype, at[swapped], at[!swapped], nullptr, at[2]);
+            multiply(p, stored, at[swapped], at[!swapped], nullptr, at[2]);
           }};
 }
 
@@ -88,7 +88,7 @@ Kernel linear(const Layout& x, const Layout& weight) {
       .b_columns = axis_of(weight, -2),
       .c_rows = Axis(x.shape[0], weight.shape[0]),
   };
-  return {p.work(), [p, dtype = x.dtype](Operands args) {
+  return {p.work(), [p, dtype = weight.dtype](Operands args) {
             char* const* at = args.addresses;
             multiply(p, dtype, at[0], at[1], at[2], at[3]);
           }};

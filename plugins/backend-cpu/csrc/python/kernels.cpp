@@ -8,6 +8,7 @@
 #include "ops/lines.h"
 #include "ops/matmul.h"
 #include "ops/reduce.h"
+#include "ops/staging.h"
 #include "python/bindings.h"
 #include "simd/attention.h"
 #include "simd/norms.h"
@@ -53,6 +54,7 @@ void bind_kernels(py::module_& module) {
   py::class_<AttentionLayouts>(module, "AttentionLayouts", py::module_local())
       .def(py::init<Layout, Layout, Layout, std::optional<Layout>, Layout>());
 
+  module.def("staged", staged);
   module.def("iota", iota);
   module.def("random_bits", random_bits);
   module.def("random_uniform", random_uniform);

@@ -16,6 +16,8 @@ struct AttentionLayouts {
   Layout out;
 };
 
+// Keys and values may be half precision beside float32. Runs of keys that the mask hides from a
+// whole block of queries with -inf are not read, here or in the backward pass.
 Kernel attention(const AttentionLayouts& layouts, bool causal);
 
 Kernel attention_backward(const AttentionLayouts& layouts, const Layout& grad,

@@ -1,13 +1,13 @@
 // Conversions between every two dtypes.
 #include <bit>
 
+#include "simd/half.h"
 #include "simd/make_loop.h"
 
 namespace tenplug::cpu {
 namespace {
 
 constexpr uint32_t kInfinityBits = 0x7f800000;
-constexpr uint32_t kFloat16Rebias = (127 - 15) << 23;
 
 uint32_t bits_of(float x) { return std::bit_cast<uint32_t>(x); }
 float from_bits(uint32_t bits) { return std::bit_cast<float>(bits); }
@@ -19,20 +19,11 @@ uint32_t round_off(uint32_t bits) {
 }
 
 template <class T>
-T widen(T x) {
-  return x;
+Computed<T> value_of(T x) {
+  return widen(x);
 }
 
-uint8_t widen(Bool x) { return static_cast<uint8_t>(x) != 0; }
-
-float widen(BFloat16 x) { return from_bits(static_cast<uint32_t>(x) << 16); }
-
-float widen(Float16 x) {
-  const uint32_t bits = static_cast<uint32_t>(x), size = bits & 0x7fff;
-  const uint32_t denormal = bits_of(static_cast<int32_t>(size) * 0x1p-24f);
-  const uint32_t normal = (size << 13) + (size < 0x7c00 ? kFloat16Rebias : 2 * kFloat16Rebias);
-  return from_bits((bits & 0x8000) << 16 | (size < 0x400 ? denormal : normal));
-}
+uint8_t value_of(Bool x) { return static_cast<uint8_t>(x) != 0; }
 
 // A float32 that rounds to the same half-precision number as `x`. Plain rounding could land on a
 // tie that `x` is not on, so an inexact result is made odd.
@@ -79,7 +70,7 @@ To narrow(From x) {
 Loop cast_loop(DType from, DType to) {
   return with_type(from, [&]<class From>(From) {
     return with_type(to, []<class To>(To) {
-      return element_loop<To, From>([](From x) { return narrow<To>(widen(x)); });
+      return element_loop<To, From>([](From x) { return narrow<To>(value_of(x)); });
     });
   });
 }

@@ -14,7 +14,7 @@ namespace tenplug::cpu {
 namespace {
 
 // One thread's packed blocks and offset tables.
-template <class T>
+template <class T, class B>
 class TileMultiplier {
  public:
   TileMultiplier(const Product& product, const Plan<T>& plan)
@@ -27,7 +27,7 @@ class TileMultiplier {
     if (plan.pack_a) Axis(plan.depth_block, 1).tabulate(0, plan.depth_block, packed_a_depth());
   }
 
-  void run(Matrices<T> m, const Axis& c_rows, bool accumulate, const Task& task) {
+  void run(Matrices<T, B> m, const Axis& c_rows, bool accumulate, const Task& task) {
     const auto [rows, columns, depth] = task;
     m.c += columns.begin;
     if (m.bias) m.bias += columns.begin;
@@ -43,7 +43,7 @@ class TileMultiplier {
 
  private:
   struct BlockOfB {
-    const T* b;
+    const B* b;
     int64_t k, depth, column, columns;
 
     bool operator==(const BlockOfB&) const = default;
@@ -54,7 +54,9 @@ class TileMultiplier {
   int64_t* packed_a_depth() const { return tables_.data() + 2 * plan_.depth_block; }
 
   // The micro-kernel reads whole vectors, so a ragged panel is packed in any case.
-  bool in_place(int64_t width) const { return plan_.b_in_place && width % kLanes<T> == 0; }
+  bool in_place(int64_t width) const {
+    return plan_.b_in_place && width % (Half<B> ? kTileColumns<T> : kLanes<T>) == 0;
+  }
   T* panel(int64_t j) const { return packed_b_.data() + (plan_.b_in_place ? 0 : j * block_.depth); }
 
   void load(const BlockOfB& block) {
@@ -74,7 +76,7 @@ class TileMultiplier {
     }
   }
 
-  void multiply_rows(const Matrices<T>& m, const Axis& c_axis, bool accumulate, int64_t first,
+  void multiply_rows(const Matrices<T, B>& m, const Axis& c_axis, bool accumulate, int64_t first,
                      int64_t rows) {
     int64_t a_rows[kRowBlock], c_rows[kRowBlock];
     p_.a_rows.tabulate(first, rows, a_rows);
@@ -96,13 +98,22 @@ class TileMultiplier {
       for (int64_t j = 0; j < block_.columns; j += kTileColumns<T>) {
         tile.columns = std::min<int64_t>(kTileColumns<T>, block_.columns - j);
         const bool unpacked = in_place(tile.columns);
-        tile.b = unpacked ? m.b + (b_depth()[0] + block_.column + j) : panel(j);
+        tile.b = panel(j);
+        if (unpacked) tile.b = m.b + (b_depth()[0] + block_.column + j);
         tile.b_stride = unpacked ? p_.b_depth.stride() : round_up(tile.columns, kLanes<T>);
         tile.c = m.c + j;
         tile.bias = m.bias ? m.bias + j : nullptr;
-        multiply_tile(tile, std::min<int64_t>(kTileRows, rows - i));
+        compute(tile, std::min<int64_t>(kTileRows, rows - i), unpacked);
       }
     }
+  }
+
+  static TENPLUG_INLINE void compute(const Tile<T>& tile, int rows,
+                                     [[maybe_unused]] bool unpacked) {
+    if constexpr (Half<B>) {
+      if (unpacked) return multiply_half_tile<B>(tile, rows);
+    }
+    multiply_tile(tile, rows);
   }
 
   const Product& p_;
@@ -115,28 +126,27 @@ class TileMultiplier {
 
 // `partial` holds (batch, part, row, column).
 template <class T>
-void add_parts(const Product& p, const Matrices<T>& all, const T* partial, int64_t parts,
-               int threads) {
+void add_parts(const Product& p, T* c, const T* partial, int64_t parts, int threads) {
   const int64_t rows = p.rows(), columns = p.columns(), count = p.batch.size() * rows;
   parallel_for(count, threads == 1 ? 0 : count * columns * parts, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const Matrices<T> m = all.at(p.batch.offsets(i / rows));
+      T* const matrix = c + p.batch.offsets(i / rows)[Product::kC] / int64_t{sizeof(T)};
       const T* first = partial + (i / rows * parts * rows + i % rows) * columns;
       int64_t row;
       p.c_rows.tabulate(i % rows, 1, &row);
       for_vectors<T>(columns, [&](int64_t j, auto lanes) {
-        Vector<T> sum = p.accumulate ? lanes.load(m.c + row + j) : Vector<T>();
+        Vector<T> sum = p.accumulate ? lanes.load(matrix + row + j) : Vector<T>();
         for (int64_t part = 0; part < parts; ++part) {
           sum += lanes.load(first + part * rows * columns + j);
         }
-        lanes.store(m.c + row + j, sum);
+        lanes.store(matrix + row + j, sum);
       });
     }
   });
 }
 
-template <template <class> class Multiplier, class T>
-void multiply_with(const Product& p, const Matrices<T>& all, int threads) {
+template <class Multiplier, class T, class B>
+void multiply_with(const Product& p, const Matrices<T, B>& all, int threads) {
   const Plan<T> plan(p, threads);
   const int64_t parts = plan.parts.pieces, result = p.rows() * p.columns();
   const int64_t per_part = plan.columns.pieces * plan.rows.pieces;
@@ -144,10 +154,10 @@ void multiply_with(const Product& p, const Matrices<T>& all, int threads) {
   const Axis c_rows = parts > 1 ? Axis(p.rows(), p.columns()) : p.c_rows;
 
   parallel(p.batch.size() * parts * per_part, threads, [&](Tasks& tasks) {
-    Multiplier<T> multiplier(p, plan);
+    Multiplier multiplier(p, plan);
     for (int64_t task; tasks.next(task);) {
       const int64_t product = task / per_part, part = product % parts, piece = task % per_part;
-      Matrices<T> m = all.at(p.batch.offsets(product / parts));
+      Matrices<T, B> m = all.at(p.batch.offsets(product / parts));
       if (parts > 1) m.c = partial.data() + product * result;
       if (part > 0) m.bias = nullptr;
       multiplier.run(m, c_rows, p.accumulate && parts == 1,
@@ -155,30 +165,35 @@ void multiply_with(const Product& p, const Matrices<T>& all, int threads) {
                       plan.parts[part]});
     }
   });
-  if (parts > 1) add_parts(p, all, partial.data(), parts, threads);
+  if (parts > 1) add_parts(p, all.c, partial.data(), parts, threads);
 }
 
 }  // namespace
 
-template <class T>
-void multiply(const Product& p, const T* a, const T* b, const T* bias, T* c, int threads) {
-  const Matrices<T> all = {a, b, bias, c};
-  if (const auto lanes = batch_as_columns<T>(p, bias)) {
-    multiply_with<LaneMultiplier>(*lanes, all, threads);
-  } else if (suits_dot_products<T>(p)) {
+template <class T, class B>
+void multiply(const Product& p, const T* a, const B* b, const T* bias, T* c, int threads) {
+  const Matrices<T, B> all = {a, b, bias, c};
+  if constexpr (!Half<B>) {
+    const auto lanes = batch_as_columns<T>(p, bias);
+    if (lanes) return multiply_with<LaneMultiplier<T>>(*lanes, all, threads);
+  }
+  if (suits_dot_products<T>(p)) {
     multiply_by_dots(p, all, threads);
   } else {
-    multiply_with<TileMultiplier>(p, all, threads);
+    multiply_with<TileMultiplier<T, B>>(p, all, threads);
   }
 }
 
 template void multiply(const Product&, const float*, const float*, const float*, float*, int);
+template void multiply(const Product&, const float*, const Float16*, const float*, float*, int);
+template void multiply(const Product&, const float*, const BFloat16*, const float*, float*, int);
 template void multiply(const Product&, const double*, const double*, const double*, double*, int);
 
 void multiply(const Product& product, DType dtype, const char* a, const char* b, const char* bias,
               char* c) {
-  with_float(dtype, [&]<class T>(T) {
-    multiply(product, reinterpret_cast<const T*>(a), reinterpret_cast<const T*>(b),
+  with_float_or_half(dtype, [&]<class B>(B) {
+    using T = Computed<B>;
+    multiply(product, reinterpret_cast<const T*>(a), reinterpret_cast<const B*>(b),
              reinterpret_cast<const T*>(bias), reinterpret_cast<T*>(c),
              threads_for(product.work()));
   });

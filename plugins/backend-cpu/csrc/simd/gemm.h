@@ -32,10 +32,12 @@ struct Product {
 };
 
 // `bias` may be null. The order of each sum depends on the shape alone, never on `threads`.
-template <class T>
-void multiply(const Product& product, const T* a, const T* b, const T* bias, T* c, int threads);
+// B, which holds the weights of a layer, may be half precision beside float32: it is converted as
+// it is read.
+template <class T, class B>
+void multiply(const Product& product, const T* a, const B* b, const T* bias, T* c, int threads);
 
-// For float32 or float64, on as many threads as the product is worth.
+// For a B of any floating `dtype`, on as many threads as the product is worth.
 void multiply(const Product& product, DType dtype, const char* a, const char* b, const char* bias,
               char* c);
 

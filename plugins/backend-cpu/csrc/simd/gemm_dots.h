@@ -17,8 +17,8 @@ bool suits_dot_products(const Product& p) {
 // Several columns at once share the loads of `a` and hide the latency of the additions.
 inline constexpr int kDotColumns = 4;
 
-template <class T>
-void dot_products(const T* a, const T* const (&b)[kDotColumns], int64_t depth,
+template <class T, class B>
+void dot_products(const T* a, const B* const (&b)[kDotColumns], int64_t depth,
                   double (&totals)[kDotColumns]) {
   for (int64_t k = 0; k < depth; k += kDepthBlock) {
     Vector<T> sums[kDotColumns] = {};
@@ -32,8 +32,8 @@ void dot_products(const T* a, const T* const (&b)[kDotColumns], int64_t depth,
   }
 }
 
-template <class T>
-void multiply_by_dots(const Product& p, const Matrices<T>& all, int threads) {
+template <class T, class B>
+void multiply_by_dots(const Product& p, const Matrices<T, B>& all, int threads) {
   const int64_t rows = p.rows(), depth = p.depth();
   const Cut columns(p.columns(), ceil_div(p.columns() * depth, kWorkPerThread), kDotColumns);
   int64_t a_rows[kMostDotRows], c_rows[kMostDotRows];
@@ -41,10 +41,10 @@ void multiply_by_dots(const Product& p, const Matrices<T>& all, int threads) {
   p.c_rows.tabulate(0, rows, c_rows);
   parallel(p.batch.size() * columns.pieces, threads, [&](Tasks& tasks) {
     for (int64_t task; tasks.next(task);) {
-      const Matrices<T> m = all.at(p.batch.offsets(task / columns.pieces));
+      const Matrices<T, B> m = all.at(p.batch.offsets(task / columns.pieces));
       const auto [begin, end] = columns[task % columns.pieces];
       for (int64_t j = begin; j < end; j += kDotColumns) {
-        const T* b[kDotColumns];
+        const B* b[kDotColumns];
         for (int x = 0; x < kDotColumns; ++x) {
           b[x] = m.b + std::min(j + x, end - 1) * p.b_columns.stride();
         }

@@ -23,13 +23,13 @@ struct Table {
 };
 
 // to[i * to_stride + j] = from[rows[i] + columns[j]], each row padded with zeros to whole vectors.
-template <class T>
-__attribute__((noinline)) void pack(const T* from, Table rows, Table columns, T* to,
+template <class T, class Stored>
+__attribute__((noinline)) void pack(const Stored* from, Table rows, Table columns, T* to,
                                     int64_t to_stride) {
   constexpr int kSide = kLanes<T>;
   if (columns.consecutive()) {
     for (int64_t i = 0; i < rows.count; ++i) {
-      const T* row = from + (rows[i] + columns[0]);
+      const Stored* row = from + (rows[i] + columns[0]);
       for_vectors<T>(columns.count, [&](int64_t j, auto lanes) {
         kAllLanes.store(to + i * to_stride + j, lanes.load(row + j));
       });
@@ -50,7 +50,7 @@ __attribute__((noinline)) void pack(const T* from, Table rows, Table columns, T*
       const Table down = rows.slice(i, kSide);
       T* square = to + i * to_stride + j;
       if (down.consecutive()) {
-        const T* top = from + down[0];
+        const Stored* top = from + down[0];
         if (wide) {
           for (int64_t x = j + kPrefetchDistance;
                x < std::min(j + kPrefetchDistance + kSide, columns.count); ++x) {
@@ -63,7 +63,7 @@ __attribute__((noinline)) void pack(const T* from, Table rows, Table columns, T*
       }
       for (int y = 0; y < down.count; ++y) {
         for (int x = 0; x < across.count; ++x) {
-          square[y * to_stride + x] = from[down[y] + across[x]];
+          square[y * to_stride + x] = widen(from[down[y] + across[x]]);
         }
       }
     }

@@ -61,14 +61,16 @@ struct Cut {
   Range operator[](int64_t i) const { return {i * piece, std::min(total, (i + 1) * piece)}; }
 };
 
-template <class T>
+template <class T, class B = T>
 struct Matrices {
-  const T *a, *b, *bias;
+  const T* a;
+  const B* b;
+  const T* bias;
   T* c;
 
   Matrices at(const Offsets& bytes) const {
     const auto step = [&](int operand) { return bytes[operand] / int64_t{sizeof(T)}; };
-    return {a + step(Product::kA), b + step(Product::kB),
+    return {a + step(Product::kA), b + bytes[Product::kB] / int64_t{sizeof(B)},
             bias ? bias + step(Product::kBias) : nullptr, c + step(Product::kC)};
   }
 };

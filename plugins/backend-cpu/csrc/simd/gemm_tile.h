@@ -23,7 +23,7 @@ struct Tile {
   const int64_t* a_rows;
   const int64_t* a_depth;
   int64_t depth;
-  const T* b;
+  const void* b;  // Of T, or of what the micro-kernel is told.
   int64_t b_stride;
   T* c;
   const int64_t* c_rows;
@@ -32,7 +32,7 @@ struct Tile {
   bool accumulate;
 };
 
-template <class T, int Rows, int Vectors>
+template <class T, int Rows, int Vectors, class B = T>
 void multiply_tile(const Tile<T>& tile) {
   constexpr int kWidth = kLanes<T>;
   const T* a[Rows];
@@ -42,7 +42,7 @@ void multiply_tile(const Tile<T>& tile) {
     unroll<Vectors>([&](int j) TENPLUG_INLINE_LAMBDA { sums[i][j] = Vector<T>(); });
   });
 
-  const T* b = tile.b;
+  const B* b = static_cast<const B*>(tile.b);
   const int64_t b_stride = tile.b_stride;
   const int64_t *offset = tile.a_depth, *end = offset + tile.depth;
   do {
@@ -85,6 +85,15 @@ TENPLUG_INLINE void multiply_tile(const Tile<T>& tile, int rows) {
     return std::array{multiply_tile<T, I / kTileVectors + 1, I % kTileVectors + 1>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   kKernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes<T>](tile);
+}
+
+// The same for all kTileColumns<float> columns of a B in half precision.
+template <Half B>
+TENPLUG_INLINE void multiply_half_tile(const Tile<float>& tile, int rows) {
+  static constexpr auto kKernels = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array{multiply_tile<float, I + 1, kTileVectors, B>...};
+  }(std::make_integer_sequence<int, kTileRows>());
+  kKernels[rows - 1](tile);
 }
 
 }  // namespace tenplug::cpu

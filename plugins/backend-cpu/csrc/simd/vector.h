@@ -14,6 +14,8 @@
 #include <immintrin.h>
 #endif
 
+#include "simd/half.h"
+
 #define TENPLUG_INLINE inline __attribute__((always_inline))
 #define TENPLUG_INLINE_LAMBDA __attribute__((always_inline))
 
@@ -76,10 +78,32 @@ TENPLUG_INLINE Mask<Vector<T>> first_lanes(int count) {
   return lane < static_cast<Index>(count);
 }
 
+template <Half T>
+TENPLUG_INLINE Vector<float> from_halves(Vector<uint16_t, kLanes<float>> halves) {
+  using Bits = Vector<int32_t>;
+  // GCC 12 would convert each half of the vector apart.
+#if defined(__AVX512F__)
+  const Bits bits = (Bits)_mm512_maskz_cvtepu16_epi32(-1, (__m256i)halves);
+#elif defined(__AVX2__)
+  const Bits bits = (Bits)_mm256_cvtepu16_epi32((__m128i)halves);
+#else
+  const Bits bits = __builtin_convertvector(halves, Bits);
+#endif
+  return from_half_bits<T, Vector<float>>(bits);
+}
+
 // A loop body is written once against these two, and instantiated for whole vectors and for the
 // tail. The tail goes through the same arithmetic, so no result depends on an element's position.
+// Half precision is loaded as float32.
 struct AllLanes {
-  template <class T>
+  template <Half T>
+  TENPLUG_INLINE Vector<float> load(const T* from) const {
+    Vector<uint16_t, kLanes<float>> halves;
+    std::memcpy(&halves, from, sizeof halves);
+    return from_halves<T>(halves);
+  }
+
+  template <Arithmetic T>
   TENPLUG_INLINE Vector<T> load(const T* from) const {
     Vector<T> value;
     std::memcpy(&value, from, sizeof value);
@@ -110,7 +134,14 @@ struct SomeLanes {
   int count;
 
   // The other lanes are zero, and their memory is not touched.
-  template <class T>
+  template <Half T>
+  TENPLUG_INLINE Vector<float> load(const T* from) const {
+    Vector<uint16_t, kLanes<float>> halves = {};
+    std::memcpy(&halves, from, count * sizeof(T));
+    return from_halves<T>(halves);
+  }
+
+  template <Arithmetic T>
   TENPLUG_INLINE Vector<T> load(const T* from) const {
 #if defined(__AVX512F__)
     return (Vector<T>)_mm512_maskz_loadu_epi32(words<T>(), from);

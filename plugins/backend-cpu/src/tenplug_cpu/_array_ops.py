@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tenplug.plugin import DTYPES, Call, Launch, Prepare, Spec, dense_strides
+from tenplug.plugin import DTYPES, Call, Launch, Prepare, Prepared, Spec, dense_strides
 from tenplug_cpu import _native
-from tenplug_cpu._launch import Layout, is_half, launch, number_slot, without_half
+from tenplug_cpu._launch import Layout, dense, is_half, launch, number_slot, without_half
+from tenplug_cpu._widening import Widening
 
 
 def _number(like: Spec) -> Layout:
@@ -86,9 +87,12 @@ def _scatter(call: Call) -> Launch:
     return launch(call, _native.scatter(x, index, values, out, index_rule(call), add))
 
 
-@without_half
-def _matmul(call: Call) -> Launch:
-    return launch(call, _native.matmul(*call.specs))
+def _matmul(call: Call) -> Prepared:
+    a, b, out = call.specs
+    wide = Widening(call)
+    factors = (a, wide.input(1, b)) if out.shape[-1] == 1 else (wide.input(0, a), b)
+    kernel = wide.around(_native.matmul(*factors, wide.output(dense(out))))
+    return Prepared(launch(call, kernel), kernel.scratch)
 
 
 # Listed by name, so that an op which a later core adds is decomposed rather than claimed.

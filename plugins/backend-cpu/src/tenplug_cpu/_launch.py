@@ -44,10 +44,14 @@ def number_slot(dtype: DType) -> str:
     return "d" if dtype.itemsize == 8 else "f"
 
 
-def launch(call: Call, kernel: _native.Kernel) -> Launch:
-    """Return a launch of `kernel` that takes the arguments of `call`."""
+def signature(call: Call) -> str:
+    """Return the slot of each input, scalar and output."""
     inputs = ["-" if x is None else number_slot(x.dtype) if x.number else "r" for x in call.inputs]
     scalars = "d" * len(_SCHEMAS[call.op].scalars)
     outputs = ["-" if out is None else "w" for out in call.outputs]
-    scratch = "w" if kernel.scratch else ""
-    return kernel.launch("".join([*inputs, scalars, *outputs, scratch]))
+    return "".join([*inputs, scalars, *outputs])
+
+
+def launch(call: Call, kernel: _native.Kernel) -> Launch:
+    """Return a launch of `kernel` that takes the arguments of `call`, and any scratch."""
+    return kernel.launch(signature(call) + ("w" if kernel.scratch else ""))

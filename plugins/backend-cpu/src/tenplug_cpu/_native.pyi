@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from tenplug.plugin import DType, Spec
+from tenplug.plugin import DType
 
 BRAND: str
 FEATURES: list[str]
@@ -58,9 +58,14 @@ class IndexRule:
 
 class AttentionLayouts:
     def __init__(
-        self, query: Layout, key: Layout, value: Layout, mask: Spec | None, out: Layout, /
+        self, query: Layout, key: Layout, value: Layout, mask: Layout | None, out: Layout, /
     ): ...
 
+_Stage = tuple[int, Layout, Layout]
+
+def staged(
+    kernel: Kernel, operands: int, inputs: Sequence[_Stage], outputs: Sequence[_Stage], /
+) -> Kernel: ...
 def iota(count: int, /) -> Kernel: ...
 def random_bits(count: int, /) -> Kernel: ...
 def random_uniform(count: int, /) -> Kernel: ...

@@ -9,6 +9,7 @@ from tenplug.plugin import Call, Launch, Prepare, Prepared, Spec, dense_strides
 from tenplug_cpu import _native
 from tenplug_cpu._array_ops import elementwise
 from tenplug_cpu._launch import Layout, Shape, dense, launch, without_half
+from tenplug_cpu._widening import Widening
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -55,9 +56,14 @@ def _batch_norm(call: Call) -> Prepared:
 
 
 def _linear(call: Call) -> Prepared:
-    x, weight = call.specs[:2]
+    x, weight, *bias, out = call.specs
+    wide = Widening(call)
+    for vector in bias:
+        wide.input(2, Spec(vector.shape, (1,), vector.dtype, call.device))
+    wide.output(dense(out))
+    kernel = wide.around(_native.linear(wide.input(0, x), weight))
     strides = (None, None, *_strides(call.inputs[2:]))
-    return Prepared(launch(call, _native.linear(x, weight)), input_strides=strides)
+    return Prepared(launch(call, kernel), kernel.scratch, input_strides=strides)
 
 
 def _like_heads(spec: Spec, model: Spec) -> Layout:
@@ -71,10 +77,13 @@ def _like_heads(spec: Spec, model: Spec) -> Layout:
 
 def _attention(call: Call) -> Prepared:
     query, key, value = call.specs[:3]
-    out = _like_heads(call.specs[-2], query)
-    layouts = _native.AttentionLayouts(query, key, value, call.inputs[3], out)
-    kernel = _native.attention(layouts, call.attrs["causal"])
-    return Prepared(launch(call, kernel), output_strides=(out.strides, None))
+    mask, out = call.inputs[3], _like_heads(call.specs[-2], query)
+    wide = Widening(call)
+    layouts = _native.AttentionLayouts(
+        wide.input(0, query), key, value, mask and wide.input(3, mask), wide.output(out)
+    )
+    kernel = wide.around(_native.attention(layouts, call.attrs["causal"]))
+    return Prepared(launch(call, kernel), kernel.scratch, output_strides=(out.strides, None))
 
 
 def _attention_backward(call: Call) -> Prepared:
@@ -149,6 +158,8 @@ def _with_backward(prepare: Prepare, *ops: str) -> dict[str, Prepare]:
 _ANY_PRECISION: dict[str, Prepare] = {
     "sigmoid": elementwise,
     **_with_backward(elementwise, "relu", "silu", "gelu", "gelu_tanh"),
+    "linear": _linear,
+    "attention": _attention,
 }
 
 _FULL_PRECISION: dict[str, Prepare] = {
@@ -157,8 +168,6 @@ _FULL_PRECISION: dict[str, Prepare] = {
     **_with_backward(_layer_norm, "layer_norm", "rms_norm"),
     **_with_backward(_batch_norm, "batch_norm"),
     **_with_backward(_pool2d, "max_pool2d", "sum_pool2d"),
-    "linear": _linear,
-    "attention": _attention,
     "attention_backward": _attention_backward,
     "conv2d": _conv2d,
     "conv2d_backward_input": _conv2d,
