@@ -48,9 +48,7 @@ class RemovableHandle:
 
 def register_hook(module: Module, hook: Hook, prepend: bool) -> RemovableHandle:
     if not callable(hook.function):
-        raise TypeError(
-            f"{type(module).__name__}: a hook must be a function, not {type(hook.function).__name__}."
-        )
+        raise TypeError(f"{type(module).__name__}: a hook must be callable, not {hook.function!r}.")
     module._hooks = (hook, *module._hooks) if prepend else (*module._hooks, hook)
     return RemovableHandle(module, hook)
 

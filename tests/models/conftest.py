@@ -1,0 +1,93 @@
+"""The programs in examples/, on their published weights, against PyTorch with transformers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tenplug as tp
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(autouse=True)
+def _no_host_fallback():
+    before = dict(tp.fallbacks())
+    yield
+    if tp.backend().name == "cpu":
+        assert dict(tp.fallbacks()) == before
+
+
+@pytest.fixture
+def run():
+    """Run an example where torch and transformers cannot be imported, and return its output."""
+    source = """if True:
+        import runpy, sys
+        sys.modules.update(torch=None, transformers=None)
+        del sys.argv[0]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """
+
+    def run(script, *args, typed=""):
+        name = tp.backend().name
+        done = subprocess.run(
+            [sys.executable, "-c", source, EXAMPLES / script, *map(str, args)],
+            env={
+                **os.environ,
+                "PYTHONPATH": str(EXAMPLES),
+                "TENPLUG_BACKEND": name,
+                "TENPLUG_FALLBACK": "error" if name == "cpu" else "allow",
+            },
+            input=typed,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def check_loading(program, record_property):
+    """Check that an example's `load` draws nothing, and peaks at 1.3 times its weights at most."""
+    if sys.platform != "linux":
+        pytest.skip("The peak is read from /proc.")
+
+    def check(example, folder, *args):
+        source = f"""
+            import re, pathlib, {example}
+
+            def resident(field):
+                status = pathlib.Path("/proc/self/status").read_text()
+                return 1024 * int(re.search(field + r":\\s*(\\d+)", status)[1])
+
+            before = tp.random.get_state().tolist()
+            idle = resident("VmRSS")
+            model = {example}.load({str(folder)!r}, *{args!r})
+            peak = resident("VmHWM")
+            assert tp.random.get_state().tolist() == before
+            print((peak - idle) / tp.nn.summary(model).nbytes)
+        """
+        ratio = float(program(source, PYTHONPATH=str(EXAMPLES)))
+        record_property("peak over weights", ratio)
+        assert 0.9 < ratio <= 1.3
+
+    return check
+
+
+@pytest.fixture
+def in_shards(tmp_path):
+    """Have transformers write a model to a folder in shards, and return that."""
+
+    def write(model):
+        size = sum(x.nbytes for x in model.parameters())
+        model.save_pretrained(tmp_path / "sharded", max_shard_size=size // 2)
+        assert len(list(tmp_path.glob("sharded/*.safetensors"))) > 1
+        return tmp_path / "sharded"
+
+    yield write
+    shutil.rmtree(tmp_path)  # pytest would keep hundreds of megabytes for each run.
