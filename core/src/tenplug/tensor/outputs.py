@@ -28,9 +28,9 @@ class _Term(Gradient):
 
     def _value(self, node: Node, name: str) -> Any:
         value = super()._value(node, name)
-        if current().grad and name in self.terms:
-            # A new node, since outputs that kept each other's would form a cycle.
-            value._node = Node(self.terms[name], node.inputs, node.edges, node.saved)
+        if current().grad and (term := self.terms.get(name)):
+            # Another output gets a new node, since nodes that kept each other would form a cycle.
+            value._node = node if term is self else Node(term, node.inputs, node.edges, node.saved)
         return value
 
 
