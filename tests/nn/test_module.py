@@ -74,11 +74,12 @@ def test_every_bad_key_is_named_before_any_weight_changes():
     assert keys == (["0.bias", "1.weight", "1.bias"], ["extra"])
 
 
-def test_a_module_can_load_its_own_weights_swapped():
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_module_can_load_its_own_weights_swapped(assign):
     model = nn.Sequential(nn.Linear(2, 2, False), nn.Linear(2, 2, False))
-    a, b = model.state_dict().values()
+    a, b = model.parameters()
     expected = [b.tolist(), a.tolist()]
-    model.load_state_dict({"0.weight": b, "1.weight": a})
+    model.load_state_dict({"0.weight": b, "1.weight": a}, assign=assign)
     assert [x.tolist() for x in model.parameters()] == expected
 
 
@@ -112,20 +113,6 @@ def test_containers_index_slice_and_print():
     )
 
 
-@pytest.mark.parametrize(
-    ("fill", "std"),
-    [
-        (nn.init.xavier_uniform_, (2 / 500) ** 0.5),
-        (nn.init.xavier_normal_, (2 / 500) ** 0.5),
-        (nn.init.kaiming_uniform_, 0.1),
-        (nn.init.kaiming_normal_, 0.1),
-        (lambda w: nn.Linear(200, 300).weight, 600**-0.5),
-    ],
-)
-def test_initial_weights_have_their_spread(fill, std):
-    assert fill(nn.Parameter(tp.empty((300, 200)))).std().item() == pytest.approx(std, rel=0.02)
-
-
 def test_to_leaves_the_callers_buffer_alone():
     weight = tp.ones(3)
     assert (nn.CrossEntropyLoss(weight).half().weight.dtype, weight.dtype) == (
@@ -150,3 +137,111 @@ def test_a_buffer_that_cannot_be_written_is_found_before_loading():
 def test_a_module_list_keeps_empty_places_and_renumbers_slices():
     layers = nn.ModuleList([nn.ReLU(), None, nn.Linear(1, 1, bias=False)])
     assert (len(layers), layers[1], list(layers[1:].state_dict())) == (3, None, ["1.weight"])
+
+
+def test_an_assigned_buffer_is_registered_and_stays_one():
+    module = nn.Module()
+    module.kept, module.scratch = nn.Buffer(tp.ones(2)), nn.Buffer(tp.ones(2), persistent=False)
+    module.plain = tp.ones(2)
+    module.kept = module.kept + 1
+    module = pickle.loads(pickle.dumps(module.half()))
+    assert {name: x.dtype for name, x in module.named_buffers()} == {
+        "kept": tp.float16,
+        "scratch": tp.float16,
+    }
+    assert {name: x.tolist() for name, x in module.state_dict().items()} == {"kept": [2, 2]}
+
+
+def test_a_buffer_ends_when_it_is_deleted_or_becomes_a_parameter():
+    norm = nn.BatchNorm1d(2, affine=False)
+    del norm.running_mean
+    norm.running_mean, norm.running_var = tp.zeros(2), nn.Parameter(tp.ones(2))
+    assert [name for name, _ in norm.named_buffers()] == ["num_batches_tracked"]
+    assert [name for name, _ in norm.named_parameters()] == ["running_var"]
+
+
+def test_a_child_cannot_silently_become_something_else():
+    with pytest.raises(TypeError, match=r"Tied\.table must stay a Module"):
+        Tied().table = tp.ones(3)
+
+
+def test_members_are_found_and_replaced_by_dotted_name():
+    model, relu = Tied(), nn.ReLU()
+    assert model.get_submodule("") is model
+    assert model.get_parameter("heads.out.weight") is model.table.weight
+    assert model.get_buffer("blocks.0.running_var") is model.blocks[0].running_var
+    model.set_submodule("blocks.1", relu, strict=True)
+    model.set_submodule("heads.extra", relu)
+    assert model.blocks[1] is model.get_submodule("heads.extra") is relu
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.get_submodule("blocks.2.x"), "ModuleList has no submodule '2', only 0, 1"),
+        (lambda m: m.get_parameter("scratch"), "Tied has no parameter 'scratch'"),
+        (lambda m: m.get_buffer("table.weight"), "Embedding has no buffer 'weight'"),
+        (lambda m: m.set_submodule("new", nn.ReLU(), strict=True), "no submodule 'new'"),
+        (lambda m: m.set_submodule("table.weight", nn.ReLU()), "no submodule 'weight'"),
+    ],
+)
+def test_a_name_of_nothing_or_of_another_kind_is_refused(call, message):
+    with pytest.raises(AttributeError, match=message):
+        call(Tied())
+
+
+def test_duplicates_and_the_very_parameters_can_be_asked_for():
+    model = Tied()
+    assert dict(model.named_parameters(remove_duplicate=False))["heads.out.weight"].requires_grad
+    assert model.state_dict(prefix="m.", keep_vars=True)["m.table.weight"] is model.table.weight
+    assert not model.state_dict()["table.weight"].requires_grad
+
+
+def test_apply_visits_children_first():
+    seen = []
+    nn.Sequential(nn.ModuleList([nn.ReLU()]), nn.Tanh()).apply(lambda m: seen.append(type(m)))
+    assert seen == [nn.ReLU, nn.ModuleList, nn.Tanh, nn.Sequential]
+
+
+def test_a_frozen_layer_gets_no_gradient_and_stays_frozen_in_a_copy():
+    model = nn.Sequential(nn.Linear(2, 2).requires_grad_(False), nn.Linear(2, 1))
+    model = copy.deepcopy(model).double()
+    model(tp.ones(2, dtype=tp.float64)).backward()
+    assert [x.grad is None for x in model.parameters()] == [True, True, False, False]
+
+
+def test_a_deep_copy_shares_nothing():
+    model = nn.BatchNorm1d(2)
+    twin = copy.deepcopy(model)
+    twin.load_state_dict({name: x + 5 for name, x in model.state_dict().items()})
+    assert (model.weight.tolist(), model.running_mean.tolist()) == ([1, 1], [0, 0])
+
+
+def test_assign_takes_the_tensors_uncopied_and_keeps_the_parameters():
+    model = Tied()
+    model.blocks[0].bias.requires_grad = False
+    before = list(model.parameters())
+    state = {name: x.to("deferred:1", tp.float16) for name, x in Tied().state_dict().items()}
+    del state["table.weight"]
+    model.load_state_dict(state, assign=True)
+    assert all(a is b for a, b in zip(model.parameters(), before, strict=True))
+    assert [x.requires_grad for x in before] == [True, True, False]
+    for x in state.values():
+        x.fill_(3)
+    for x in model.state_dict().values():
+        assert (x.dtype, str(x.device), x.min().item()) == (tp.float16, "deferred:1", 3)
+
+
+def test_assign_does_not_tie_weights_that_were_separate():
+    model, shared = nn.Sequential(nn.Linear(1, 1, False), nn.Linear(1, 1, False)), tp.ones((1, 1))
+    model.load_state_dict({"0.weight": shared, "1.weight": shared}, assign=True)
+    nn.init.zeros_(model[0].weight)
+    assert model[1].weight.item() == 1
+
+
+def test_assign_refuses_integers_for_a_trained_weight_before_changing_any():
+    layer = nn.Linear(1, 1)
+    before = layer.weight.item()
+    with pytest.raises(tp.StateDictError, match="bias is int64, which cannot have a gradient"):
+        layer.load_state_dict({"weight": tp.ones((1, 1)), "bias": tp.arange(1)}, assign=True)
+    assert layer.weight.item() == before

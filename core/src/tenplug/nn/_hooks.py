@@ -7,10 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from tenplug.nn._backward_hooks import WatchedCall
+from tenplug.tensor.grad_mode import is_grad_enabled
+
 if TYPE_CHECKING:
     from tenplug.nn._module import Module
 
 Moment = Literal["forward_pre", "forward", "backward_pre", "backward"]
+_BACKWARD: tuple[Moment, ...] = ("backward_pre", "backward")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +60,14 @@ def register_hook(module: Module, hook: Hook, prepend: bool) -> RemovableHandle:
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Return `module.forward(*args, **kwargs)`, as the module's hooks see and change it."""
     waiting, output = _at("forward", module), None
+    before, after = ([hook.function for hook in _at(each, module)] for each in _BACKWARD)
+    watched = (
+        WatchedCall(module, before, after) if (before or after) and is_grad_enabled() else None
+    )
     try:
         for hook in _at("forward_pre", module):
             args, kwargs = _before(hook, module, args, kwargs)
+        args = watched.enter(args) if watched else args
         output = module.forward(*args, **kwargs)
         while waiting:
             output = _after(waiting.pop(0), module, args, kwargs, output)
@@ -70,7 +79,7 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
             except Exception as other:
                 error.add_note(f"A hook with always_call=True then raised {other!r}.")
         raise
-    return output
+    return watched.leave(output) if watched else output
 
 
 def _at(moment: Moment, module: Module) -> list[Hook]:

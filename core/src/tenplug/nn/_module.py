@@ -227,6 +227,24 @@ class Module:
         """
         return register_hook(self, Hook("forward", hook, with_kwargs, always_call), prepend)
 
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Have `hook(module, grad_output)` called when a backward pass reaches a call's result.
+
+        `grad_output` is a tuple with None for what has no gradient. The hook may return another.
+        """
+        return register_hook(self, Hook("backward_pre", hook), prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Have `hook(module, grad_input, grad_output)` called when a backward pass leaves a call.
+
+        `grad_input` has an entry for each positional argument. The hook may return another.
+        """
+        return register_hook(self, Hook("backward", hook), prepend)
+
     # Modes, devices and dtypes
 
     def train(self, mode: bool = True) -> Self:
