@@ -97,10 +97,11 @@ def test_a_gradient_that_would_enter_a_complex_tensor_raises(enter):
     assert z.item() == 1j
 
 
-def test_infinite_parts_follow_the_standard_where_numpy_does_not():
+def test_special_values_follow_the_standard_where_numpy_does_not():
     z = tp.asarray(
         [complex(math.inf, 2), complex(-math.inf, math.inf), complex(math.inf, math.nan)]
     )
     assert str(tp.tanh(z)[0].item()) == "(1+0j)"
     assert tp.expm1(z)[1].item() == -1
+    assert str(tp.expm1(tp.asarray(complex(-0.0, 0))).item()) == "0j"
     assert str(tp.sign(z)[2].item()) == "(nan+nanj)"

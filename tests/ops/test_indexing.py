@@ -99,3 +99,9 @@ def test_a_bad_index_is_named_by_the_next_synchronisation_and_harms_nothing(use,
 def test_an_embedding_does_not_wrap_negative_indices():
     with pytest.raises(IndexError, match="embedding: index -1"):
         tp.nn.functional.embedding(tp.asarray([-1]), tp.ones((3, 2))).numpy()
+
+
+@pytest.mark.parametrize("mask", [(0,), (2, 0), (0, 3), (0, 0, 4)])
+def test_an_empty_axis_of_a_mask_fits_any_size(mask):
+    x, key = np.ones((2, 3, 4)), np.zeros(mask, bool)
+    assert tp.asarray(x)[tp.asarray(key)].shape == x[key].shape

@@ -129,7 +129,8 @@ def _view(op: str, x: Tensor, picks: list[Pick]) -> Tensor:
 def _positions(op: str, item: Tensor, shape: Shape, axis: int) -> tuple[Tensor, ...]:
     if item.dtype is not bool_:
         return (ops.gathering.int64_indices(op, item),)
-    if item.shape != shape[axis : axis + item.ndim]:
+    # The standard and NumPy let a size of 0 fit any axis.
+    if any(size not in (0, full) for size, full in zip(item.shape, shape[axis:], strict=False)):
         raise IndexError(f"{op}: a mask of shape {item.shape} does not fit {shape} at axis {axis}.")
     return ops.gathering.nonzero(item if item.shape else item[None])
 

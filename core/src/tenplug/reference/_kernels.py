@@ -67,8 +67,8 @@ def _sign(x: Array) -> Array:
 def _expm1(x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.asarray(np.expm1(x))
-    # Only `exp` follows the standard for infinite parts, and avoids overflow on the way.
-    return np.where(abs(x) < 1, np.expm1(x), np.exp(x) - 1)
+    # Only `exp` follows the standard for zeros and infinite parts, and avoids overflow on the way.
+    return np.where((abs(x) < 1) & (x != 0), np.expm1(x), np.exp(x) - 1)
 
 
 def _log1p(x: Array) -> Array:
