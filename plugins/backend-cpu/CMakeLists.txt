@@ -13,7 +13,7 @@ set(TENPLUG_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,und
 
 # What each needs of the processor is in src/tenplug_cpu/_isa.py.
 set(flags_baseline "")
-set(flags_avx2 -mavx2 -mfma)
+set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # GCC's first scheduling pass makes the micro-kernel spill.
 set(flags_neon -DTENPLUG_NEON $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)

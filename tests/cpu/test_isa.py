@@ -5,7 +5,7 @@ from tenplug.plugin import BackendUnavailable
 from tenplug_cpu._isa import choose_isa
 
 X86 = ["baseline", "avx2", "avx512"]
-HASWELL = ["sse2", "avx", "avx2", "fma"]
+HASWELL = ["sse2", "avx", "avx2", "fma", "f16c"]
 
 
 def test_each_usable_instruction_set_can_be_forced(python):

@@ -19,6 +19,8 @@ PyObject* features(PyObject*, PyObject*) {
   TENPLUG_NOTE("avx");
   TENPLUG_NOTE("avx2");
   TENPLUG_NOTE("fma");
+  // Clang 14 does not know this one by name.
+  if (unsigned a, b, c, d; __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C)) names += "f16c ";
   TENPLUG_NOTE("avx512f");
   TENPLUG_NOTE("avx512bw");
   TENPLUG_NOTE("avx512dq");

@@ -65,9 +65,21 @@ To narrow(From x) {
   }
 }
 
+// Every op on half precision starts with this one, so it gets the processor's own instructions.
+template <Half T>
+void widen_array(char* const* operands, int64_t count, const void*) {
+  const T* from = reinterpret_cast<const T*>(operands[0]);
+  float* to = reinterpret_cast<float*>(operands[1]);
+  for_vectors<float>(count,
+                     [&](int64_t i, auto lanes) { lanes.store(to + i, lanes.load(from + i)); });
+}
+
 }  // namespace
 
 Loop cast_loop(DType from, DType to) {
+  if (is_half(from) && to == DType::kFloat32) {
+    return {from == DType::kFloat16 ? widen_array<Float16> : widen_array<BFloat16>};
+  }
   return with_type(from, [&]<class From>(From) {
     return with_type(to, []<class To>(To) {
       return element_loop<To, From>([](From x) { return narrow<To>(value_of(x)); });

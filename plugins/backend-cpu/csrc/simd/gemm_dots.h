@@ -14,21 +14,33 @@ bool suits_dot_products(const Product& p) {
          p.b_depth.contiguous() && p.b_columns.regular();
 }
 
-// Several columns at once share the loads of `a` and hide the latency of the additions.
+// Several columns at once share the loads of `a` and hide the latency of the additions. Two rows at
+// once share the loads of `b`, and still fit sixteen registers.
 inline constexpr int kDotColumns = 4;
+inline constexpr int kDotRows = 2;
 
-template <class T, class B>
-void dot_products(const T* a, const B* const (&b)[kDotColumns], int64_t depth,
-                  double (&totals)[kDotColumns]) {
-  for (int64_t k = 0; k < depth; k += kDepthBlock) {
-    Vector<T> sums[kDotColumns] = {};
+// Each column is too short a run for the processor's prefetcher to get ahead in, so the columns
+// that come next, `ahead` elements on, are asked for while these are read.
+template <int Rows, class T, class B>
+void dot_products(const T* a, const int64_t* a_rows, const B* const (&b)[kDotColumns],
+                  int64_t ahead, int64_t depth, double (*totals)[kDotColumns]) {
+  for (int64_t first = 0; first < depth; first += kDepthBlock) {
+    Vector<T> sums[Rows][kDotColumns] = {};
     for_vectors<T>(
-        std::min(kDepthBlock, depth - k), [&](int64_t i, auto lanes) TENPLUG_INLINE_LAMBDA {
-          const Vector<T> x = lanes.load(a + k + i);
-          unroll<kDotColumns>(
-              [&](int j) TENPLUG_INLINE_LAMBDA { sums[j] += x * lanes.load(b[j] + k + i); });
+        std::min(kDepthBlock, depth - first), [&](int64_t k, auto lanes) TENPLUG_INLINE_LAMBDA {
+          k += first;
+          Vector<T> x[Rows];
+          unroll<Rows>([&](int i) TENPLUG_INLINE_LAMBDA { x[i] = lanes.load(a + a_rows[i] + k); });
+          unroll<kDotColumns>([&](int j) TENPLUG_INLINE_LAMBDA {
+            __builtin_prefetch(b[j] + k + ahead);
+            const Vector<T> y = lanes.load(b[j] + k);
+            unroll<Rows>([&](int i) TENPLUG_INLINE_LAMBDA { sums[i][j] += x[i] * y; });
+          });
         });
-    unroll<kDotColumns>([&](int j) TENPLUG_INLINE_LAMBDA { totals[j] += sum_lanes(sums[j]); });
+    unroll<Rows>([&](int i) TENPLUG_INLINE_LAMBDA {
+      unroll<kDotColumns>([&](int j)
+                              TENPLUG_INLINE_LAMBDA { totals[i][j] += sum_lanes(sums[i][j]); });
+    });
   }
 }
 
@@ -48,12 +60,18 @@ void multiply_by_dots(const Product& p, const Matrices<T, B>& all, int threads) 
         for (int x = 0; x < kDotColumns; ++x) {
           b[x] = m.b + std::min(j + x, end - 1) * p.b_columns.stride();
         }
+        const int64_t ahead =
+            j + 2 * kDotColumns <= p.columns() ? kDotColumns * p.b_columns.stride() : 0;
+        double totals[kMostDotRows][kDotColumns] = {};
+        for (int64_t i = 0; i < rows; i += kDotRows) {
+          const auto run =
+              i + kDotRows <= rows ? dot_products<kDotRows, T, B> : dot_products<1, T, B>;
+          run(m.a, a_rows + i, b, ahead, depth, totals + i);
+        }
         for (int64_t i = 0; i < rows; ++i) {
-          double totals[kDotColumns] = {};
-          dot_products(m.a + a_rows[i], b, depth, totals);
           for (int64_t x = j; x < std::min(j + kDotColumns, end); ++x) {
             T& c = m.c[c_rows[i] + x];
-            c = totals[x - j] + (m.bias ? m.bias[x] : 0) + (p.accumulate ? c : 0);
+            c = totals[i][x - j] + (m.bias ? m.bias[x] : 0) + (p.accumulate ? c : 0);
           }
         }
       }

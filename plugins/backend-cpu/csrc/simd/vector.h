@@ -81,10 +81,12 @@ TENPLUG_INLINE Mask<Vector<T>> first_lanes(int count) {
 template <Half T>
 TENPLUG_INLINE Vector<float> from_halves(Vector<uint16_t, kLanes<float>> halves) {
   using Bits = Vector<int32_t>;
-  // GCC 12 would convert each half of the vector apart.
+  // Left to itself, GCC 12 extends each half of the vector apart.
 #if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, Float16>) return _mm512_maskz_cvtph_ps(-1, (__m256i)halves);
   const Bits bits = (Bits)_mm512_maskz_cvtepu16_epi32(-1, (__m256i)halves);
 #elif defined(__AVX2__)
+  if constexpr (std::is_same_v<T, Float16>) return _mm256_cvtph_ps((__m128i)halves);
   const Bits bits = (Bits)_mm256_cvtepu16_epi32((__m128i)halves);
 #else
   const Bits bits = __builtin_convertvector(halves, Bits);

@@ -9,7 +9,7 @@ from tenplug.plugin import BackendUnavailable
 
 _NEEDS = {
     "avx512": {"avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"},
-    "avx2": {"avx2", "fma"},
+    "avx2": {"avx2", "fma", "f16c"},
     "neon": {"neon"},
     "baseline": set(),
 }
