@@ -14,7 +14,7 @@ items = st.one_of(
     st.integers(-4, 3),
     st.builds(slice, bounds, bounds, st.sampled_from([None, 1, 2, -1, -2, 10**20])),
     st.sampled_from([None, ..., True, False]),
-    hnp.arrays(np.int32, st.sampled_from([(1,), (2,), (2, 1)]), elements=st.integers(-3, 2)),
+    hnp.arrays(np.int32, st.sampled_from([(), (1,), (2,), (2, 1)]), elements=st.integers(-3, 2)),
     hnp.arrays(bool, st.sampled_from([(3,), (4,), (3, 4), (2, 3)])),
 )
 keys = st.lists(items, max_size=4).map(tuple)
@@ -45,11 +45,85 @@ def test_reads_and_writes_are_numpys(key):
             assert str(error).startswith("index:")
         tp.hal.synchronize()
         return
+    check_read_and_write(x, array, key)
+
+
+def check_read_and_write(x, array, key):
     np.testing.assert_array_equal(x[key].numpy(), array[key], strict=True)
     values = -np.arange(array[key].size, dtype=np.float32).reshape(array[key].shape)
     for value in (7, values):
         x[key] = array[key] = value
         np.testing.assert_array_equal(x.numpy(), array)
+
+
+@st.composite
+def keys_with_arrays(draw):
+    """Valid keys with arrays on two axes, and anything before, between and after them."""
+    key, indexed = [], draw(st.sets(st.integers(0, 3), min_size=2, max_size=2))
+    for axis, size in enumerate(SHAPE):
+        positions = st.integers(-size, size - 1)
+        arrays = hnp.arrays(int, st.sampled_from([(), (3,), (2, 1)]), elements=positions)
+        key += draw(st.sampled_from([[], [], [None], [True]]))
+        key.append(draw(arrays if axis in indexed else positions | st.slices(size) | arrays))
+    return tuple(key)
+
+
+@settings(seeded, max_examples=150)
+@given(keys_with_arrays(), st.booleans())
+def test_several_arrays_read_write_and_differentiate_as_numpy_says(key, contiguous):
+    x, array = pair()
+    x, sources = x.contiguous() if contiguous else x, array[key].astype(int)
+    weights = np.arange(1, sources.size + 1, dtype=np.float32).reshape(sources.shape)
+    read = tp.grad(lambda x: (x[key] * tp.asarray(weights)).sum())(x)
+    expected = np.bincount(sources.ravel(), weights.ravel(), x.size).reshape(SHAPE)
+    np.testing.assert_array_equal(read.numpy(), expected)
+
+    def loss(x, values):
+        out = x.clone()
+        out[key] = values
+        return (out * out).sum() / 2
+
+    by_x, by_values = tp.grad(loss, (0, 1))(x, tp.asarray(weights))
+    written = np.zeros(SHAPE)
+    written[key] = weights
+    np.testing.assert_array_equal(by_x.numpy(), np.where(written, 0, array))
+    np.testing.assert_array_equal(by_values.numpy(), weights * np.isin(weights, written))
+    check_read_and_write(x, array, key)
+
+
+def test_tensors_as_indices_and_masks_with_one_value_make_nothing_wait():
+    with tp.device("deferred"):
+        x, i = tp.zeros((3, 2)), tp.asarray(-2)
+        x[i] = 5
+        x[i, 0] += 1
+        x[x[:, 0] == 0] = x[i, 1] * 2
+        row, unfinished = x[i], tp.hal.Event()
+        unfinished.record()
+        x.index_copy_(0, i[None] + 2, row[None] * x[i, i] / 6)
+        assert not unfinished.query()
+        assert x.tolist() == [[6, 5], [6, 5], [10, 10]]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "cache.index_copy_(2, at[None], new[:, :, None])",
+        "cache[:, :, at] = new",
+        "cache[rows, :, at] = new",
+        "cache[1, :, at[None], :] = new[1:]; cache[0][:, at] = new[0]",
+        "for head in range(4): cache[rows, head, at] = new[:, head]",
+        "cache.scatter_(2, at.expand(2, 4, 1, 8), new[:, :, None])",
+    ],
+)
+def test_writing_a_step_of_a_cache_does_not_copy_the_cache(write):
+    with tp.device("cpu"):
+        cache, new = tp.zeros((2, 4, 2048, 8)), tp.ones((2, 4, 8))
+        names = {"cache": cache, "new": new, "at": tp.asarray(9), "rows": tp.arange(2)}
+        tp.hal.reset_peak_memory_stats()
+        before = tp.hal.memory_allocated()
+        exec(write, names)
+        assert tp.hal.max_memory_allocated() - before < cache.nbytes / 4
+    assert (cache[:, :, 9].min().item(), cache.sum().item()) == (1, new.size)
 
 
 @seeded

@@ -28,6 +28,7 @@ from tenplug.tensor.rules import (
     several,
     stretches,
 )
+from tenplug.tensor.spelling import both_spellings
 from tenplug.tensor.tape import Node, View, ViewStep
 from tenplug.tensor.tensor import Tensor
 
@@ -231,6 +232,7 @@ def flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
     return reshape(x, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
+@both_spellings
 def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
     """Return a view with new axes of size 1 at the given positions of the result."""
     rank = arguments.tensor("expand_dims", x).ndim + len(integers("expand_dims", "the axis", axis))
@@ -238,6 +240,7 @@ def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
     return reshape(x, [1 if position in new else next(sizes) for position in range(rank)])
 
 
+@both_spellings
 def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
     """Return a view without the given axes, which must have size 1."""
     for position in axes_of("squeeze", axis, arguments.tensor("squeeze", x).ndim):
@@ -312,12 +315,14 @@ def common_shape(op: str, *shapes: Shape) -> Shape:
         raise ShapeError(f"{op}: {error}") from None
 
 
+@both_spellings
 def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
     """Return a view that runs backwards along the given axes, by default all."""
     axes = axes_of("flip", axis, arguments.tensor("flip", x).ndim)
     return select(x, [range(n)[:: -1 if a in axes else 1] for a, n in enumerate(x.shape)])
 
 
+@both_spellings
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Return a view for each position along `axis`."""
     axis = axis_of("unstack", axis, arguments.tensor("unstack", x).ndim)

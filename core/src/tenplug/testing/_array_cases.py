@@ -64,14 +64,9 @@ def _in_place(x: Any, y: Any) -> Any:
     return x
 
 
-def _scatter_add(x: tp.Tensor, index: tp.Tensor) -> tp.Tensor:
-    return tp.grad(lambda table: (table[index] * x).sum())(tp.zeros((5, 3), dtype=x.dtype))  # type: ignore[no-any-return]
-
-
-def _expected_scatter_add(x: Array, index: Array) -> Array:
-    out = np.zeros((5, 3))
-    np.add.at(out, index, x)
-    return out
+def _expected_scatter_add(x: Array, index: Array, values: Array) -> Array:
+    np.add.at(x, (index, np.arange(x.shape[1])), values)
+    return x
 
 
 _MOVES = [
@@ -150,7 +145,14 @@ _MOVES = [
         [(4, 3, 5), _index((6,), 4), _index((6,), 5), (6, 3)],
     ),
     _both("write slice", lambda x, v: _written(x, (slice(1, None, 2), 2), v), [(5, 4, 3), (3,)]),
-    Case("scatter_add", _scatter_add, _expected_scatter_add, [[(40, 3), _index((40,), 5)]]),
+    Case(
+        "scatter_add",
+        lambda x, index, values: tp.scatter_add(x, 0, index, values),
+        _expected_scatter_add,
+        [[(5, 3), Arg((40, 3), 0, 5, tp.int64), (40, 3)]],
+        NUMBERS,
+    ),
+    _both("diagonal", lambda x: x.diagonal(1, 2, 0), [(5, 3, 4)]),
 ]
 
 _REDUCED: list[tuple[Shape, Any]] = [
@@ -187,6 +189,11 @@ def _reductions(
 def _sorted_positions(x: Array, descending: bool) -> Array:
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
     return np.argsort(-ranks if descending else ranks, axis=0, kind="stable")
+
+
+def _searched(table: Any, values: Any, side: str) -> Any:
+    xp = _namespace(table)
+    return xp.searchsorted(xp.sort(table), values, side=side)
 
 
 _REDUCTIONS = [
@@ -230,6 +237,45 @@ _REDUCTIONS = [
             special=True,
         )
         for descending in (False, True)
+    ),
+    *(
+        Case(
+            f"topk, largest={largest}",
+            partial(lambda x, largest: tp.topk(x, 5, 0, largest).indices, largest=largest),
+            partial(lambda x, largest: _sorted_positions(x, largest)[:5], largest=largest),
+            [[(70,)], [(5,)], [(33, 4, 2)], [(70_001,)]],
+            ORDERED,
+            special=True,
+        )
+        for largest in (False, True)
+    ),
+    *(
+        _both(
+            f"searchsorted, side={side}",
+            partial(_searched, side=side),
+            [(70,), (3, 11)],
+            [(1,), ()],
+            [(0,), (4,)],
+            [(999,), (70_001,)],
+            dtypes=ORDERED,
+            special=True,
+        )
+        for side in ("left", "right")
+    ),
+    *(
+        _both(
+            f"cumulative_prod along {axis}",
+            partial(lambda x, axis: x.cumprod(axis), axis=axis),
+            *([Arg(shape, 0.9, 1.1)] for shape in ((5, 70), (3, 4, 5), (263, 257))),
+        )
+        for axis in (0, 1)
+    ),
+    _both(
+        "cumulative_prod of any values",
+        lambda x: x.cumprod(1),
+        [(9, 3)],
+        dtypes=(*BITS, tp.float32, tp.float64),
+        special=True,
     ),
     Case("sort", tp.sort, np.sort, [[(4, 33)]], NUMBERS, special=True),
 ]

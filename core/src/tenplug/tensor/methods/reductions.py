@@ -4,12 +4,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from tenplug import ops
 from tenplug.plugin import DType
 from tenplug.plugin._errors import ShapeError
-from tenplug.tensor.rules import Axes, floating
+from tenplug.tensor.rules import Axes, axes_of, floating
 from tenplug.tensor.spelling import (
     StandardNames,
     both_spellings,
@@ -155,6 +155,25 @@ class Reductions:
         axis, correction = _spread_arguments("std", self, dim, unbiased, correction)
         return ops.reductions.std(self, axis, correction=correction, keepdims=keepdim)
 
+    @both_spellings
+    def norm(
+        self: Tensor,
+        p: float | Literal["fro", "nuc"] = "fro",
+        dim: Axes = None,
+        keepdim: bool = False,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        """Return the `p`-norm, over all axes or along `dim`. "nuc" is of the matrices in two."""
+        x = self.to(dtype)
+        if p != "nuc":
+            order, axes = 2 if p == "fro" else p, torch_axes(dim, x.ndim)
+            return ops.magnitudes.vector_norm(x, order, axis=axes, keepdims=keepdim)
+        axes = axes_of("norm", dim, x.ndim)
+        if len(axes) != 2:
+            raise ShapeError(f"norm: the nuclear norm needs two axes, not {axes} of {x.shape}.")
+        out = ops.magnitudes.matrix_norm(x.movedim(axes, (-2, -1)), "nuc")
+        return out.reshape(ops.reductions.reduced_shape(x.shape, axes, keepdim))
+
     def trace(self: Tensor) -> Tensor:
         """Return the sum of the main diagonal of a matrix."""
         if self.ndim != 2:
@@ -241,7 +260,7 @@ class Reductions:
     def unique(
         self: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
     ) -> Any:
-        """Return the distinct elements, always sorted; in a tuple with whatever else is asked for."""
+        """Return the distinct elements, always sorted; in a tuple if more is asked for."""
         if not (return_inverse or return_counts):
             return ops.sets.unique_values(self)
         values, _, inverse, counts = ops.sets.unique_all(self)
