@@ -116,6 +116,7 @@ def test_tensors_as_indices_and_masks_with_one_value_make_nothing_wait():
     ],
 )
 def test_writing_a_step_of_a_cache_does_not_copy_the_cache(write):
+    pytest.importorskip("tenplug_cpu", reason="it is the backend that counts its memory")
     with tp.device("cpu"):
         cache, new = tp.zeros((2, 4, 2048, 8)), tp.ones((2, 4, 8))
         names = {"cache": cache, "new": new, "at": tp.asarray(9), "rows": tp.arange(2)}
