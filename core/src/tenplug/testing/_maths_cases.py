@@ -58,8 +58,8 @@ def _binary(
 
 
 def _within(name: str, low: float, high: float) -> Case:
-    case = _as_numpy(name, _INEXACT)
-    return case._replace(inputs=[[arg._replace(low=low, high=high)] for (arg,) in case.inputs])
+    inputs = [[Arg(shape, low, high)] for shape in SHAPES]
+    return _as_numpy(name, _INEXACT)._replace(inputs=inputs)
 
 
 def _steps(a: Any, b: Any) -> Any:
