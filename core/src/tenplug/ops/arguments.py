@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenplug.plugin import DTYPES, DType
+from tenplug.plugin._dtypes import complex64
 from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import MAX_RANK, Shape
 from tenplug.tensor.numbers import number_dtype
@@ -88,7 +89,7 @@ def pair(op: str, name: str, value: Any, least: int) -> tuple[int, int]:
 
 def number(op: str, name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """Return a number within a closed range as a float."""
-    if type(value) is not float and number_dtype(value) is None:
+    if type(value) is not float and number_dtype(value) in (None, complex64):
         raise TypeError(f"{op}: {name} must be a number, not {value!r}.")
     if not low <= value <= high:
         raise ValueError(f"{op}: {name} must be between {low:g} and {high:g}, not {value!r}.")

@@ -18,7 +18,7 @@ from tenplug.plugin._spec import Shape
 from tenplug.tensor import host, memory
 from tenplug.tensor.numbers import Number, converter, number_dtype
 from tenplug.tensor.op import Op
-from tenplug.tensor.rules import Type, Typing, common_dtype, integer
+from tenplug.tensor.rules import Type, Typing, check_castable, common_dtype, integer
 from tenplug.tensor.spelling import Sizes
 from tenplug.tensor.tensor import Tensor
 
@@ -117,8 +117,7 @@ def _upload(obj: Any, dtype: DType | None, device: Device, typed: bool) -> Tenso
         what = f"{type(obj).__name__} data of NumPy dtype {array.dtype}"
         raise DTypeError(f"asarray: cannot hold {what}. The dtypes are {', '.join(DTYPES)}.")
     arguments.check_limits("asarray", array.shape)
-    if found.complex and dtype is not None and not (dtype.complex or dtype.kind == "bool"):
-        raise DTypeError(f"asarray: {dtype} cannot hold complex values; take their real part.")
+    check_castable("asarray", found, dtype or found)
     dtype = dtype or (_PYTHON_DEFAULTS.get(found, found) if python else found)
     with np.errstate(all="ignore"):
         return host.upload_values(array.astype(dtype.numpy, copy=False), dtype, device)
@@ -136,8 +135,6 @@ def _filled(
     if natural is None:
         raise DTypeError(f"{op}: the value must be a number, not {type(value).__name__}.")
     dtype = arguments.dtype(op, dtype, natural)
-    if natural.complex and not (dtype.complex or dtype.kind == "bool"):
-        raise DTypeError(f"{op}: {dtype} cannot hold the complex value {value}.")
     out = FILL(
         converter(op, dtype)(value), arguments.shape(op, shape), dtype, _device.device(device)
     )

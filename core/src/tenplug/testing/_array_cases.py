@@ -24,8 +24,8 @@ from tenplug.testing._case import (
     Array,
     Case,
     Shape,
+    both,
 )
-from tenplug.testing._case import both as _both
 
 
 def _namespace(x: Any) -> Any:
@@ -94,7 +94,7 @@ _MOVES = [
         [[]],
         [tp.int64],
     ),
-    _both(
+    both(
         "in place",
         _in_place,
         [(3, 67), (67,)],
@@ -103,17 +103,17 @@ _MOVES = [
         dtypes=NUMBERS,
         gradient=False,
     ),
-    _both("reshape", lambda x: x.reshape(6, -1).T.reshape(4, 30), [(2, 3, 4, 5)]),
-    _both("slices", lambda x: x[1, ::-2, None, 1:4], [(2, 5, 4, 3)]),
-    _both(
+    both("reshape", lambda x: x.reshape(6, -1).T.reshape(4, 30), [(2, 3, 4, 5)]),
+    both("slices", lambda x: x[1, ::-2, None, 1:4], [(2, 5, 4, 3)]),
+    both(
         "concat",
         lambda *xs: _namespace(xs[0]).concat(xs, axis=1),
         [(2, 3, 4), (2, 0, 4), (2, 1, 4)],
         dtypes=EVERY,
     ),
-    _both("stack", lambda *xs: _namespace(xs[0]).stack(xs, axis=-1), [(3, 5), (3, 5)], [(), ()]),
-    _both("tril", lambda x: _namespace(x).tril(x, k=1), [(2, 4, 5)], dtypes=EVERY),
-    _both(
+    both("stack", lambda *xs: _namespace(xs[0]).stack(xs, axis=-1), [(3, 5), (3, 5)], [(), ()]),
+    both("tril", lambda x: _namespace(x).tril(x, k=1), [(2, 4, 5)], dtypes=EVERY),
+    both(
         "rows",
         operator.getitem,
         [(9, 33), _index((4, 5), 9)],
@@ -122,29 +122,29 @@ _MOVES = [
         [(9, 2), _index((70_000,), 9)],
         dtypes=EVERY,
     ),
-    _both(
+    both(
         "two indices", lambda x, i, j: x[i, :, j], [(4, 3, 5), _index((2, 1), 4), _index((6,), 5)]
     ),
-    _both("mask", operator.getitem, [(4, 5, 2), Arg((4, 5), dtype=tp.bool)]),
-    _both(
+    both("mask", operator.getitem, [(4, 5, 2), Arg((4, 5), dtype=tp.bool)]),
+    both(
         "take_along_axis",
         lambda x, i: _namespace(x).take_along_axis(x, i, axis=1),
         [(3, 7, 4), _index((3, 9, 4), 7)],
         dtypes=EVERY,
     ),
-    _both(
+    both(
         "write rows",
         _written,
         [(9, 33), _index((6,), 9), (6, 33)],
         [(9, 4), _index((2, 3), 9), (4,)],
         dtypes=EVERY,
     ),
-    _both(
+    both(
         "write two indices",
         lambda x, i, j, v: _written(x, (i, slice(None), j), v),
         [(4, 3, 5), _index((6,), 4), _index((6,), 5), (6, 3)],
     ),
-    _both("write slice", lambda x, v: _written(x, (slice(1, None, 2), 2), v), [(5, 4, 3), (3,)]),
+    both("write slice", lambda x, v: _written(x, (slice(1, None, 2), 2), v), [(5, 4, 3), (3,)]),
     Case(
         "scatter_add",
         lambda x, index, values: tp.scatter_add(x, 0, index, values),
@@ -152,7 +152,7 @@ _MOVES = [
         [[(5, 3), Arg((40, 3), 0, 5, tp.int64), (40, 3)]],
         NUMBERS,
     ),
-    _both("diagonal", lambda x: x.diagonal(1, 2, 0), [(5, 3, 4)]),
+    both("diagonal", lambda x: x.diagonal(1, 2, 0), [(5, 3, 4)]),
 ]
 
 _REDUCED: list[tuple[Shape, Any]] = [
@@ -208,15 +208,15 @@ _REDUCTIONS = [
     *_reductions("std", FLOATS)[1:4],
     *_reductions("any", EVERY)[:4],
     *_reductions("all", EVERY)[:4],
-    _both(
+    both(
         "sum of nothing",
         lambda x: x.sum(axis=0, keepdims=True) + x.prod(axis=0),
         [(0, 3)],
         dtypes=NUMBERS,
     ),
-    _both("prod of integers", lambda x: x.prod(axis=1), [(4, 9)], dtypes=BITS, special=True),
+    both("prod of integers", lambda x: x.prod(axis=1), [(4, 9)], dtypes=BITS, special=True),
     *(
-        _both(
+        both(
             f"cumulative_sum along {axis}",
             partial(lambda x, axis: x.cumsum(axis), axis=axis),
             [(5, 70)],
@@ -250,7 +250,7 @@ _REDUCTIONS = [
         for largest in (False, True)
     ),
     *(
-        _both(
+        both(
             f"searchsorted, side={side}",
             partial(_searched, side=side),
             [(70,), (3, 11)],
@@ -263,14 +263,14 @@ _REDUCTIONS = [
         for side in ("left", "right")
     ),
     *(
-        _both(
+        both(
             f"cumulative_prod along {axis}",
             partial(lambda x, axis: x.cumprod(axis), axis=axis),
             *([Arg(shape, 0.9, 1.1)] for shape in ((5, 70), (3, 4, 5), (263, 257))),
         )
         for axis in (0, 1)
     ),
-    _both(
+    both(
         "cumulative_prod of any values",
         lambda x: x.cumprod(1),
         [(9, 3)],
@@ -320,7 +320,7 @@ def _uniform_bits(generator: tp.random.Generator) -> tp.Tensor:
 CASES = [
     *_MOVES,
     *_REDUCTIONS,
-    _both("matmul", operator.matmul, *_PRODUCTS, dtypes=NUMBERS),
+    both("matmul", operator.matmul, *_PRODUCTS, dtypes=NUMBERS),
     _random(
         "randint", lambda g: tp.random.randint(-(2**62), 2**62, (3, 67), generator=g), tp.int64
     ),
