@@ -37,9 +37,9 @@ _NAMES_IN = {
         "uint8 uint16 uint32 uint64"
     ),
     "plugin._errors": (
-        "AutogradError AxisError BackendError BackendWarning CheckpointError DeviceError "
-        "DTypeError FallbackError FallbackWarning SettingsError ShapeError StateDictError "
-        "TenplugError UnknownBackendError"
+        "AutogradError AxisError BackendError BackendWarning CheckpointError CompileError "
+        "DeviceError DTypeError FallbackError FallbackWarning RetraceWarning SettingsError "
+        "ShapeError StateDictError TenplugError UnknownBackendError"
     ),
     "ops": "Tensor",
     "ops.arithmetic": (

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tenplug.hal._device import Device
     from tenplug.hal._streams import Stream
+    from tenplug.tensor.tracing import Tracer
 
 
 class Context:
@@ -22,11 +23,22 @@ class Context:
         autocast: What casts the inputs of ops, inside `tp.autocast`.
         streams: The current stream of each device on which it is not the default one.
         observer: What is told about every op, such as a profiler.
-        plain: Whether ops can go straight to the default stream, unobserved.
+        tracer: What records ops instead of running them, inside `tp.compile`.
+        plain: Whether ops can go straight to the default stream, unobserved and untraced.
         undo: For each open scope, the field that it changed and the value to go back to.
     """
 
-    __slots__ = ("autocast", "device", "grad", "observer", "plain", "streams", "undo", "workspace")
+    __slots__ = (
+        "autocast",
+        "device",
+        "grad",
+        "observer",
+        "plain",
+        "streams",
+        "tracer",
+        "undo",
+        "workspace",
+    )
 
     def __init__(self) -> None:
         self.grad = True
@@ -34,6 +46,7 @@ class Context:
         self.device: Device | None = None
         self.streams: Mapping[Device, Stream] = {}
         self.observer: Any = None
+        self.tracer: Tracer | None = None
         self.workspace: Any = None
         self.undo: tuple[tuple[str, Any], ...] = ()
         self.plain = True
@@ -43,9 +56,9 @@ class Context:
         new = object.__new__(Context)
         new.grad, new.device, new.streams = self.grad, self.device, self.streams
         new.observer, new.workspace, new.undo = self.observer, self.workspace, undo
-        new.autocast = self.autocast
+        new.autocast, new.tracer = self.autocast, self.tracer
         setattr(new, field, value)
-        new.plain = not new.streams and new.observer is None
+        new.plain = not new.streams and new.observer is None and new.tracer is None
         return new
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterable
+from types import FrameType
+from typing import NamedTuple
 
 _NOT_THE_USERS = ("tenplug", "contextlib", "functools", "importlib")
 
@@ -28,7 +30,31 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the innermost line of the user's own code."""
-    frame, level = sys._getframe(), 1
+    warnings.warn(message, category, stacklevel=_users_frame()[1])
+
+
+class Line(NamedTuple):
+    """A line of source. It prints as the end of a sentence, with its text if that can be found."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        import linecache
+
+        source = linecache.getline(*self).strip()
+        return f"{self.file}, line {self.number}" + (f":\n    {source}" if source else ".")
+
+
+def users_line() -> Line:
+    """Return the innermost line of the user's own code."""
+    frame, _ = _users_frame()
+    return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _users_frame() -> tuple[FrameType, int]:
+    """Return that line's frame, and its `stacklevel` as seen from the caller."""
+    frame, level = sys._getframe(1), 1
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_USERS:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    return frame, level

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tenplug.hal._context import current
 from tenplug.ops import arguments
 from tenplug.plugin._errors import AutogradError, DTypeError
 from tenplug.tensor.backward import backward
 from tenplug.tensor.memory import adopt, detach, same_elements
 from tenplug.tensor.tape import Leaf
 from tenplug.tensor.tensor import Tensor
+from tenplug.tensor.tracing import Traced
 from tenplug.tensor.writes import assign, assign_result, update
 
 __all__ = ["assign", "assign_result", "backward", "clear_grads", "detach", "rebind", "update"]
@@ -19,6 +21,10 @@ def rebind(x: Tensor, value: Tensor) -> None:
     """Make the leaf `x` stand for the elements of `value`. Its gradient follows, if it can."""
     value = arguments.tensor("data", value, "the new value")
     if same_elements(x, value):  # As at the end of `x.data += 1`.
+        return
+    if current().tracer is not None and not isinstance(x._handle, Traced):
+        x._check_twin("data", value)  # A replay can change what a tensor holds, but not what it is.
+        assign("data", detach(x), detach(value))
         return
     if not x.is_leaf:
         raise AutogradError("data: only a leaf can be given other elements; use copy_().")

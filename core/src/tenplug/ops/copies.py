@@ -14,10 +14,9 @@ from tenplug.ops.elementwise import any_dtype
 from tenplug.plugin import DTYPES, DType
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import host
-from tenplug.tensor.memory import alias, dense_spec, empty
+from tenplug.tensor.memory import dense_spec, empty
 from tenplug.tensor.numbers import Number
 from tenplug.tensor.op import Op
-from tenplug.tensor.plan import stretch
 from tenplug.tensor.rules import Type, Typing, check_castable
 from tenplug.tensor.tape import Node, edge_of
 from tenplug.tensor.tensor import Tensor
@@ -30,7 +29,7 @@ def _cast_rule(x: Type, dtype: DType) -> Typing:
     return Typing([x], [Type(x.shape, dtype)])
 
 
-CAST = Op("cast", _cast_rule, lambda grad: grad, extra=1)
+CAST = Op("cast", _cast_rule, lambda grad: grad, extra="dtype")
 
 
 def contiguous(x: Tensor) -> Tensor:
@@ -48,7 +47,7 @@ def overwrite(target: Tensor, value: Tensor | Number) -> None:
         ops.creation.FILL.run((value, spec.shape, spec.dtype, spec.device), (target,))
         return
     if value._spec.shape != spec.shape:
-        value = alias(value, spec.shape, stretch(value._spec, spec.shape).strides)
+        value = ops.views.STEPS["broadcast"](spec.shape).forward(value)
     if value._spec.dtype is spec.dtype:
         COPY.run((value,), (target,))
     else:

@@ -29,8 +29,8 @@ def _source(shape: Shape, dtype: DType, device: Device) -> Typing:
     return Typing([], [Type(shape, dtype)])
 
 
-FILL = Op("fill", _source, extra=3)
-_IOTA = Op("iota", _source, extra=3)
+FILL = Op("fill", _source, extra="shape dtype device")
+_IOTA = Op("iota", _source, extra="shape dtype device")
 
 
 def iota(count: int, device: Device) -> Tensor:

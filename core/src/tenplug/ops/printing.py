@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tenplug import ops
+from tenplug.hal._context import current
 from tenplug.tensor import host
 from tenplug.tensor.tensor import Tensor
+from tenplug.tensor.tracing import Traced
 
 _DIGITS = 4
 
@@ -23,6 +25,8 @@ def _edges(x: Tensor, count: int) -> Tensor:
 def describe(x: Tensor) -> str:
     """Return the `repr` of `x`. NumPy's print options say how wide it is, and how much it shows."""
     options, prefix = np.get_printoptions(), f"{type(x).__name__}("
+    if isinstance(x._handle, Traced) or current().tracer is not None:
+        return f"{prefix}<traced>, shape={x.shape}, dtype={x.dtype}, device={str(x.device)!r})"
     summary = x.size > options["threshold"]
     values = host.to_printable(_edges(x.detach(), options["edgeitems"]) if summary else x)
     text = np.array2string(

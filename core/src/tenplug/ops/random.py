@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from tenplug import ops
 from tenplug.hal import _device
+from tenplug.hal._context import current
 from tenplug.hal._device import Device, DeviceLike
 from tenplug.hal._lock import ForkSafeLock
 from tenplug.hal._streams import Stream, current_stream
@@ -20,24 +22,26 @@ from tenplug.plugin._dtypes import bfloat16, float32, float64, int64, uint32, ui
 from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import host
+from tenplug.tensor.grad_mode import Scope
 from tenplug.tensor.numbers import converter
 from tenplug.tensor.op import Op
 from tenplug.tensor.rules import Type, Typing, integer
 from tenplug.tensor.tensor import Tensor
+from tenplug.tensor.tracing import refusal
 
 Sizes = int | Sequence[int]
 
 _BITS = Op(
     "random_bits",
     lambda seed, counter, shape: Typing([seed, counter], [Type(shape, uint32)]),
-    extra=1,
+    extra="shape",
 )
 _UNIFORM = Op(
     "random_uniform",
     lambda seed, counter, shape: Typing([seed, counter], [Type(shape, float32)]),
     None,
     lambda seed, counter, shape: (_BITS(seed, counter, shape) >> 8).to(float32) * 2.0**-24,
-    extra=1,
+    extra="shape",
 )
 
 
@@ -49,23 +53,31 @@ class Generator:
 
     def __init__(self, seed: int | None = None, *, device: DeviceLike = None) -> None:
         self.device = _device.device(device)
-        self._state = ops.creation.empty(2, dtype=int64, device=self.device)
-        self._seed, self._counter = self._state
+        self._seed = ops.creation.empty((), dtype=int64, device=self.device)
+        self._counter = ops.creation.empty((), dtype=int64, device=self.device)
         self._stream = current_stream(self.device)
         self._unseeded_in: int | None = None
         self.manual_seed(seed)
 
     def manual_seed(self, seed: int | None) -> Self:
         """Start again from `seed`, or from one that the system gives if it is None."""
+        if seed is None and current().tracer is not None:
+            raise refusal(
+                "compile: a generator takes a seed from the system",
+                "Every replay would repeat that seed. Make or seed the generator outside.",
+            )
         value = int.from_bytes(os.urandom(8)) if seed is None else _checked_seed(seed)
-        self._store(np.array([value, 0], np.uint64), os.getpid() if seed is None else None)
+        self._unseeded_in = None
+        with self._turn():
+            host.write(self._seed, np.array(value, np.uint64))
+            host.write(self._counter, np.array(0, np.uint64))
+        self._unseeded_in = os.getpid() if seed is None else None
         return self
 
     def get_state(self) -> Tensor:
         """Return the seed and the counter, as a tensor that `tp.save` can store."""
-        with _lock.held:
-            self._catch_up()
-            return self._state.clone()
+        with self._turn():
+            return ops.joining.stack([self._seed, self._counter])
 
     def set_state(self, state: Tensor) -> Self:
         """Continue from a state that `get_state` returned, on any device."""
@@ -76,28 +88,32 @@ class Generator:
             raise ShapeError(
                 f"set_state: expected int64 of shape (2,), not {state.dtype} {state.shape}."
             )
-        self._store(host.read(state), None)
+        seed, counter = state.to(self.device)
+        with self._turn():
+            self._seed.copy_(seed)
+            self._counter.copy_(counter)
+        if current().tracer is None:
+            self._unseeded_in = None
         return self
 
-    def _store(self, state: host.Array, unseeded_in: int | None) -> None:
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Order this use of the state after the last one, and leave a parent's stream."""
+        if (tracer := current().tracer) is not None:
+            tracer.around(self._turn)
+            yield
+            return
         with _lock.held:
-            self._unseeded_in = None
-            self._catch_up()
-            host.write(self._state, state)
-            self._unseeded_in = unseeded_in
-
-    def _catch_up(self) -> None:
-        """Order the next use of the state after the last one, and leave a parent's stream."""
-        stream: Stream = current_stream(self.device)
-        if stream is not self._stream:
-            stream.wait_stream(self._stream)
-            self._stream = stream
-        if self._unseeded_in not in (None, os.getpid()):
-            self.manual_seed(None)
+            stream: Stream = current_stream(self.device)
+            if stream is not self._stream:
+                stream.wait_stream(self._stream)
+                self._stream = stream
+            if self._unseeded_in not in (None, os.getpid()):
+                self.manual_seed(None)
+            yield
 
     def _draw(self, op: Op, shape: Shape) -> Tensor:
-        with _lock.held:
-            self._catch_up()
+        with self._turn():
             out = op(self._seed, self._counter, shape)
             self._counter += 1
         return out
@@ -126,7 +142,8 @@ def default_generator(device: DeviceLike = None) -> Generator:
     where = _device.device(device)
     with _lock.held:
         if where not in _defaults:
-            _defaults[where] = Generator(_seed_of_defaults, device=where)
+            with Scope("tracer", None):
+                _defaults[where] = Generator(_seed_of_defaults, device=where)
         return _defaults[where]
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tenplug import ops
 from tenplug.hal._context import current
@@ -16,7 +18,8 @@ from tenplug.plugin import Spec, dense_strides
 from tenplug.plugin._dtypes import int64
 from tenplug.plugin._errors import AxisError, ShapeError
 from tenplug.plugin._spec import Shape
-from tenplug.tensor.memory import alias
+from tenplug.tensor import host
+from tenplug.tensor.memory import adopt, alias
 from tenplug.tensor.plan import stretch
 from tenplug.tensor.rules import (
     Axes,
@@ -31,6 +34,7 @@ from tenplug.tensor.rules import (
 from tenplug.tensor.spelling import both_spellings
 from tenplug.tensor.tape import Node, View, ViewStep
 from tenplug.tensor.tensor import Tensor
+from tenplug.tensor.tracing import Traced
 
 Pick = int | range | None
 """What to take of one axis: a position, several, or a new axis in front of it."""
@@ -41,11 +45,15 @@ _LONGEST_CHAIN = 64
 
 
 def _view(x: Tensor, step: ViewStep, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
-    out = alias(x, shape, strides, shift)
+    context = current()
+    if context.tracer is None:
+        out = alias(x, shape, strides, shift)
+    else:
+        out = context.tracer.view(x, step, shape, strides, shift)
     if x._spec.dtype.floating:
         parent = x._node if type(x._node) is View else None
         base = x if parent is None else parent.base
-        if base is not None and base._node is not None and not current().grad:
+        if base is not None and base._node is not None and not context.grad:
             base = None
         if base is not None and parent is not None and parent.depth >= _LONGEST_CHAIN:
             shift = (out._offset - base._offset) // x.dtype.itemsize
@@ -148,10 +156,14 @@ class _Strided(NamedTuple):
     def _sources(self, device: Device) -> Tensor:
         """Return, for each element of the view, its number in the flattened base."""
         low, high = (end // self.base.dtype.itemsize for end in self.base.span)
-        memory = ops.creation.zeros(high - low, dtype=int64, device=device)
-        numbers = ops.creation.iota(self.base.size, device).reshape(self.base.shape)
-        ops.copies.overwrite(alias(memory, self.base.shape, self.base.strides, -low), numbers)
-        return alias(memory, self.view.shape, self.view.strides, self.shift - low)
+        memory = np.zeros(high - low, np.int64)
+
+        def over(spec: Spec, first: int) -> host.Array:
+            strides = [stride * memory.itemsize for stride in spec.strides]
+            return np.lib.stride_tricks.as_strided(memory[first - low :], spec.shape, strides)
+
+        over(self.base, 0)[...] = np.arange(self.base.size).reshape(self.base.shape)
+        return host.upload(over(self.view, self.shift), int64, device)
 
     def forward(self, x: Tensor) -> Tensor:
         return x.flatten()[self._sources(x.device).flatten()].reshape(self.view.shape)
@@ -160,6 +172,16 @@ class _Strided(NamedTuple):
         index, size = self._sources(grad.device).flatten(), (self.base.size,)
         flat = ops.gathering.scattered_sum(size, index, grad.flatten(), 0, False, "view")
         return (flat.reshape(self.base.shape),)
+
+
+STEPS: dict[str, Callable[..., ViewStep]] = {
+    "reshape": _Reshape,
+    "permute": _Permute,
+    "broadcast": _Broadcast,
+    "select": _Select,
+    "diagonal": _Diagonal,
+}
+"""The views by their names in a graph, whose attributes are the fields of these."""
 
 
 def select(x: Tensor, picks: Sequence[Pick]) -> Tensor:
@@ -222,6 +244,20 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
             )
         x, strides = ops.copies.row_major_copy(x), dense_strides(sizes)
     return _view(x, _Reshape(sizes), sizes, strides)
+
+
+def view(x: Tensor, shape: int | Sequence[int]) -> Tensor:
+    """Return `reshape` without a copy.
+
+    A backend may choose the layout of a result, such as channels-last, and code that expects
+    row-major order must still work. So a result that shares no memory is laid out anew if need be.
+    """
+    storage = x._storage
+    alone = storage is None or not (storage.aliased or storage.loans)
+    movable = current().tracer is None or isinstance(x._handle, Traced)
+    if alone and movable and _reshaped(x._spec, integers("view", "a size", shape))[1] is None:
+        adopt(x, ops.copies.copy_in_order(x, tuple(range(x.ndim))))
+    return reshape(x, shape, copy=False)
 
 
 def flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:

@@ -29,6 +29,10 @@ class FallbackError(TenplugError, RuntimeError):
     """An op would have run on the host while the `fallback` setting is `error`."""
 
 
+class CompileError(TenplugError, RuntimeError):
+    """A function that cannot be compiled or exported, or no compiler to do it."""
+
+
 class CheckpointError(TenplugError, ValueError):
     """A file that is not a whole, valid checkpoint."""
 
@@ -77,3 +81,7 @@ class BackendWarning(UserWarning):
 
 class FallbackWarning(UserWarning):
     """An op ran on the host, so its data left the device."""
+
+
+class RetraceWarning(UserWarning):
+    """A compiled function is traced again so often that it would be faster without."""

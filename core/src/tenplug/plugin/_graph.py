@@ -7,11 +7,12 @@ A node's `op` names a schema of `ARRAY_OPS` or `NN_OPS`, or is one of these:
 | `reshape` | x | `shape` | the same elements in row-major order |
 | `permute` | x | `axes` | axis i is axis `axes[i]` of x |
 | `broadcast` | x | `shape` | x repeated as NumPy does |
-| `select` | x | `picks` | per leading axis: a position, a `Span`, or None for a new axis before it |
+| `select` | x | `picks` | for each leading axis a position or a `Span`; None adds an axis |
+| `diagonal` | x | | the main diagonal of the last two axes |
 | `write` | base, value | `path` | base, with value in the region that the views of `path` show |
 | `empty` | | `shape`, `dtype` | any values |
 
-The first four are the views, and a `path` is a tuple of `(view, its one attribute)`.
+The first five are the views, and a `path` is a tuple of `(view, attrs)` pairs.
 """
 
 from __future__ import annotations

@@ -60,8 +60,11 @@ class Pass:
         # Storages that a user may hold. Ids keep no memory alive; a reused one costs only a copy.
         self._shared: set[int] = set()
 
-    def run(self, roots: Iterable[tuple[Edge, Tensor]]) -> dict[Edge, Tensor]:
-        """Return the gradients that reach leaves and watched nodes from the seeded `roots`."""
+    def run(self, roots: Iterable[tuple[Edge, Tensor]], whole: bool = True) -> dict[Edge, Tensor]:
+        """Return the gradients that reach leaves and watched nodes from the seeded `roots`.
+
+        Unless this pass is `whole`, it is part of another, which will run the hooks of leaves.
+        """
         casting = _context.current().autocast is not None
         _context.enter("grad", self.record)
         try:
@@ -75,7 +78,8 @@ class Pass:
             for leaf, grad in grads.items():
                 assert isinstance(leaf, Leaf)
                 if not leaf.frozen:
-                    self._found[leaf] = self._hooked(leaf.hooks, grad) if leaf.hooks else grad
+                    hooks = leaf.hooks if whole else None
+                    self._found[leaf] = self._hooked(hooks, grad) if hooks else grad
         finally:
             if casting:
                 _context.leave("autocast")
@@ -261,7 +265,17 @@ def backward(
             _accumulate(walk, edge if isinstance(edge, Leaf) else named[edge]._own_leaf(), grad)
 
 
+def accumulate(grads: Iterable[tuple[Leaf, Tensor]]) -> None:
+    """Add gradients that nothing else holds to the `grad` of their leaves."""
+    walk = Pass(retain=False, record=False)
+    with _accumulating.held:
+        for leaf, grad in grads:
+            _accumulate(walk, leaf, grad)
+
+
 def _accumulate(walk: Pass, leaf: Leaf, grad: Tensor) -> None:
+    if (tracer := _context.current().tracer) is not None:
+        leaf = tracer.leaf(leaf, "add")
     if leaf.grad is None:
         # Users and optimizers write to `grad`. That is cheapest in the layout of its leaf.
         leaf.grad = walk.owned(grad, leaf.spec)

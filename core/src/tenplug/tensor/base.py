@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.plugin import Buffer, DType, Spec
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
@@ -11,6 +12,7 @@ from tenplug.plugin._spec import Shape
 from tenplug.tensor import hooks
 from tenplug.tensor.rules import axis_of
 from tenplug.tensor.tape import Leaf, Node, View
+from tenplug.tensor.tracing import Traced
 
 if TYPE_CHECKING:
     from tenplug.tensor.memory import Storage
@@ -130,13 +132,16 @@ class TensorBase:
     def grad(self) -> Tensor | None:
         """The sum of the gradients from backward passes since it was last set to None."""
         leaf = getattr(self, "_leaf", None)
+        if (tracer := current().tracer) is not None:
+            leaf = tracer.leaf(self._own_leaf(), "read")
         return None if leaf is None else cast("Tensor | None", leaf.grad)
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
         if value is not None:
             self._check_twin("grad", value)
-        self._own_leaf().grad = value
+        leaf, tracer = self._own_leaf(), current().tracer
+        (leaf if tracer is None else tracer.leaf(leaf, "set")).grad = value
 
     def retain_grad(self) -> None:
         """Let backward passes fill in `grad` although this tensor is not a leaf."""
@@ -152,6 +157,8 @@ class TensorBase:
     def _own_leaf(self) -> Leaf:
         if not hasattr(self, "_leaf"):
             self._leaf = Leaf(self._spec)
+            if isinstance(self._handle, Traced) and (tracer := current().tracer) is not None:
+                tracer.made(self._leaf)
         return self._leaf
 
     def _check_twin(self, name: str, other: Any) -> None:

@@ -72,7 +72,7 @@ class Gradient:
     broadcasting and promotion is left to the backward pass.
     """
 
-    def __init__(self, schema: Schema, extra: int, functions: GradientFunctions) -> None:
+    def __init__(self, schema: Schema, attrs: Sequence[str], functions: GradientFunctions) -> None:
         self.name = schema.name
         self.joint = not isinstance(functions, tuple)
         self.functions = functions if isinstance(functions, tuple) else (functions,)
@@ -80,7 +80,7 @@ class Gradient:
             f.__code__.co_varnames[1 : f.__code__.co_argcount] if f else () for f in self.functions
         ]
         # Positions in (*args, *outputs). All but inputs count from the end, as inputs may be many.
-        tail = [*schema.scalars, *schema.attrs, *[""] * extra, *schema.outputs]
+        tail = [*schema.scalars, *attrs, *schema.outputs]
         self.position = {name.strip("*?"): i for i, name in enumerate(schema.inputs)}
         self.position |= {name: i - len(tail) for i, name in enumerate(tail)}
         self.first_output = -len(schema.outputs)

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.plugin import Buffer, DType, Spec
+from tenplug.plugin._errors import CompileError
 from tenplug.plugin._spec import VECTOR_ALIGNMENT
 from tenplug.tensor.memory import Storage, checked_spec, dense_spec, empty, storage_of, tensor_over
 from tenplug.tensor.tensor import Tensor
+from tenplug.tensor.tracing import Traced, refusal
 
 Array = NDArray[Any]
 
@@ -49,10 +52,23 @@ def _bytes(array: Array) -> memoryview:
 def read(x: Tensor) -> Array:
     """Return the finished elements of `x` as a raw array, shared if they are in host memory."""
     spec, device = x._spec, x.device
+    if current().tracer is not None:
+        raise refusal(
+            f"compile: the values of a tensor of shape {spec.shape} are needed on the host",
+            "A traced tensor has none, so it cannot decide an `if`, a size or a Python number, or"
+            " move to another device. Use tp.where, or return it and read it outside.",
+        )
+    if isinstance(x._handle, Traced):
+        raise CompileError(
+            "This tensor was made while a compiled function was traced, and has no values. Return"
+            " it from that function instead of storing it."
+        )
     if not spec.size:
         return np.empty(spec.shape, _RAW[spec.dtype.itemsize])
     if device._hal.host_memory:
-        return _elements(device._hal.host_view(device._stream(), _start(x)), spec)
+        array = _elements(device._hal.host_view(device._stream(), _start(x)), spec)
+        storage_of(x).lend(array.base)  # NumPy's views of `array` hold on to its base, not to it.
+        return array
     return _elements(_download_span(x), spec)
 
 
@@ -60,6 +76,9 @@ def write(x: Tensor, array: Array) -> None:
     """Overwrite the elements of `x` with those of `array`, which has its shape and width."""
     spec, device = x._spec, x.device
     if not spec.size:
+        return
+    if (tracer := current().tracer) is not None:
+        tracer.upload(x, array)
         return
     if spec.dense:
         data = _bytes(array.transpose(spec.order))
@@ -89,8 +108,11 @@ def transfer(x: Tensor, device: Device) -> Tensor:
     return upload(read(x), x.dtype, device)
 
 
-def borrow(array: Array, dtype: DType, device: Device) -> Tensor | None:
-    """Return a tensor over the memory of `array`, or None if `device` cannot work on it there."""
+def borrow(array: Array, dtype: DType, device: Device, *, sole: bool = False) -> Tensor | None:
+    """Return a tensor over the memory of `array`, or None if `device` cannot work on it there.
+
+    `sole` promises that nothing else will write to that memory.
+    """
     size, flags = dtype.itemsize, array.flags
     address = array.__array_interface__["data"][0]
     misplaced = address % min(size, 8) or any(stride % size for stride in array.strides)
@@ -105,6 +127,7 @@ def borrow(array: Array, dtype: DType, device: Device) -> Tensor | None:
     if start is None:
         return None
     storage = Storage(start, high - low, (address + low) % VECTOR_ALIGNMENT)
+    storage.loans = None if sole else {0: array}
     spec = Spec(spec.shape, spec.strides, dtype, device, address % VECTOR_ALIGNMENT == 0)
     return tensor_over(device._hal.view(start, -low) if low else start, spec, storage, -low)
 
@@ -112,7 +135,7 @@ def borrow(array: Array, dtype: DType, device: Device) -> Tensor | None:
 def share(x: Tensor, device: Device, layout: Spec | None = None) -> Tensor:
     """Return the elements of `x` on `device`, uncopied if they can be, in any or one `layout`."""
     array = read(x)
-    out = borrow(array, x.dtype, device)
+    out = borrow(array, x.dtype, device, sole=True)
     if out is None or (layout and not out._spec.has_strides(layout.strides)):
         out = empty(layout or dense_spec(x.shape, x.dtype, device), device._stream())
         write(out, array)

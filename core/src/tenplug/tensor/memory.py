@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import gc
+import weakref
+from typing import Any
 
+from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.hal._memory import format_bytes
 from tenplug.plugin import MAX_RANK, Buffer, DType, Memory, NativeStream, Spec, dense_strides
@@ -21,17 +24,30 @@ _recent_spec = functools.lru_cache(maxsize=1024)(Spec)
 class Storage:
     """What the tensors over one allocation share. A tensor gets one when it first needs it.
 
-    `version` counts writes, so that autograd notices when a saved value has changed. `skew` is
-    how many bytes past an aligned address the memory starts, as borrowed memory can.
+    Attributes:
+        version: Counts writes, so that autograd notices when a saved value has changed.
+        skew: How many bytes past an aligned address the memory starts, as borrowed memory can.
+        aliased: Whether there has ever been a second tensor over it.
+        loans: The arrays of other libraries that can write to it now, unseen by `version`.
+        lent: How many of those there have been.
     """
 
-    __slots__ = ("handle", "nbytes", "skew", "version")
+    __slots__ = ("aliased", "handle", "lent", "loans", "nbytes", "skew", "version")
 
     def __init__(self, handle: Buffer, nbytes: int, skew: int = 0) -> None:
         self.skew = skew
         self.handle = handle
         self.nbytes = nbytes
-        self.version = 0
+        self.version = self.lent = 0
+        self.aliased = False
+        self.loans: dict[int, Any] | None = None
+
+    def lend(self, array: object) -> None:
+        """Count `array` among the loans for as long as it lives."""
+        loans = self.loans = {} if self.loans is None else self.loans
+        key = id(array)
+        loans[key] = weakref.ref(array, lambda _: loans.pop(key))
+        self.lent += 1
 
 
 def storage_of(x: Tensor) -> Storage:
@@ -82,6 +98,8 @@ def allocate(device: Device, stream: NativeStream, nbytes: int) -> Buffer:
 
 def empty(spec: Spec, stream: NativeStream) -> Tensor:
     """Return an uninitialised tensor with a dense `spec`."""
+    if (tracer := current().tracer) is not None:
+        return tracer.empty(spec)
     out = _new(Tensor)
     out._handle = allocate(spec.device, stream, spec.nbytes)  # type: ignore[arg-type]
     out._spec = spec
@@ -103,16 +121,21 @@ def tensor_over(handle: Buffer, spec: Spec, storage: Storage, offset: int) -> Te
 def detach(x: Tensor) -> Tensor:
     """Return the same elements, outside autograd."""
     storage = storage_of(x)
+    storage.aliased = True
     return tensor_over(x._handle, x._spec, storage, x._offset)
 
 
-def alias(x: Tensor, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
-    """Return other elements of the storage of `x`, from `shift` elements on, outside autograd."""
+def alias(x: Tensor, shape: Shape, strides: Shape, shift: int, traced: Buffer = None) -> Tensor:
+    """Return other elements of the storage of `x`, from `shift` elements on, outside autograd.
+
+    A tracer gives its own handle as `traced`.
+    """
     storage, spec = storage_of(x), x._spec
-    handle, offset = x._handle, x._offset
+    storage.aliased = True
+    handle, offset = traced or x._handle, x._offset
     if shift and 0 not in shape:
         offset += shift * spec.dtype.itemsize
-        handle = x.device._hal.view(storage.handle, offset)
+        handle = traced or x.device._hal.view(storage.handle, offset)
     aligned = (storage.skew + offset) % VECTOR_ALIGNMENT == 0
     return tensor_over(
         handle, _recent_spec(shape, strides, spec.dtype, spec.device, aligned), storage, offset
@@ -122,6 +145,7 @@ def alias(x: Tensor, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
 def adopt(x: Tensor, source: Tensor) -> None:
     """Make `x` stand for the elements of `source`, keeping its identity."""
     x._storage = storage_of(source)
+    x._storage.aliased = True
     x._handle, x._spec, x._offset = source._handle, source._spec, source._offset
 
 

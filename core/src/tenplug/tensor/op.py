@@ -10,7 +10,7 @@ from tenplug import ops
 from tenplug.hal._context import Context, current
 from tenplug.hal._device import after_fork_loss
 from tenplug.plugin import ARRAY_OPS, NN_OPS
-from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
+from tenplug.plugin._errors import AutogradError
 from tenplug.tensor.gradient import Gradient, GradientFunctions, complex_gradient
 from tenplug.tensor.memory import allocate, may_overlap, same_elements, storage_of
 from tenplug.tensor.plan import Plan
@@ -37,7 +37,7 @@ class Op:
         rule: See `tenplug.tensor.rules`.
         gradient: See `Gradient`. An op without one is differentiated through its decomposition.
         decomposition: The same result from other ops, for backends without a kernel.
-        extra: How many attributes the rule takes after the schema's, which backends do not see.
+        extra: The attributes that the rule takes after the schema's, which kernels do not see.
         identity: The value of each output element when an input is empty.
         row_major: Make the output contiguous, where it would keep the input's order.
     """
@@ -49,7 +49,7 @@ class Op:
         gradient: GradientFunctions | None = None,
         decomposition: Callable[..., Any] | None = None,
         *,
-        extra: int = 0,
+        extra: str = "",
         identity: int = 0,
         row_major: bool = False,
     ) -> None:
@@ -59,10 +59,11 @@ class Op:
             raise TypeError(f"{name}: all ops but primitives and host ops have decompositions.")
         self.rule = rule
         self.decomposition = decomposition
-        self.gradient = None if gradient is None else Gradient(schema, extra, gradient)
+        self.attrs = (*schema.attrs, *extra.split())
+        self.gradient = None if gradient is None else Gradient(schema, self.attrs, gradient)
         self.identity = identity
         self.keeps_order = schema.elementwise and not row_major
-        self.trailing = len(schema.scalars) + len(schema.attrs) + extra
+        self.trailing = len(schema.scalars) + len(self.attrs)
         self.plans: dict[tuple[Any, ...], Plan] = {}
         self.misses = self.evicted_hits = 0
         self._scalars = len(schema.scalars)
@@ -78,7 +79,7 @@ class Op:
         context = current()
         if context.autocast is not None:
             return context.autocast.apply(self, args)  # type: ignore[no-any-return]
-        plan = self._plan(args, ())
+        plan = self._plan(args, (), context)
         if context.grad and plan.differentiable:
             edges = [
                 x._node.edge() if isinstance(x, Tensor) and x._node is not None else None
@@ -98,7 +99,8 @@ class Op:
 
     def run(self, args: Sequence[Any], targets: Targets = ()) -> Outputs:
         """Run outside autograd. `targets` must overlap no input, except by being it."""
-        return _execute(self._plan(args, targets), args, targets, current())
+        context = current()
+        return _execute(self._plan(args, targets, context), args, targets, context)
 
     def into(self, targets: Targets, *args: Any) -> None:
         """Write the outputs to `targets`, outside autograd, as if the inputs were copied first."""
@@ -113,10 +115,11 @@ class Op:
                     and self._clash(position, x, target)
                 ):
                     operands[position] = ops.copies.COPY.run((x,))[0]
-        plan = self._plan(operands, targets)
+        context = current()
+        plan = self._plan(operands, targets, context)
         for target in written:
             storage_of(target).version += 1
-        _execute(plan, operands, targets, current())
+        _execute(plan, operands, targets, context)
 
     def _clash(self, position: int, x: Tensor, target: Tensor) -> bool:
         """Return whether writing `target` could change the input `x` before it is read."""
@@ -124,21 +127,20 @@ class Op:
         in_step = position == 0 or not self.name.startswith("scatter")
         return not (in_step and same_elements(x, target)) and may_overlap(x, target)
 
-    def _plan(self, args: Sequence[Any], targets: Targets) -> Plan:
+    def _plan(self, args: Sequence[Any], targets: Targets, context: Context) -> Plan:
         count = len(args) - self.trailing
         parts = [x._spec if isinstance(x, Tensor) else x.__class__ for x in args[:count]]
         parts += args[count + self._scalars :]
         for target in targets:
             parts.append(None if target is None else target._spec)
         key = tuple(parts)
+        if context.tracer is not None:
+            return context.tracer.plan(self, key, args, targets)
         plan = self.plans.get(key)
         if plan is not None:
             plan.hits += 1
             return plan
-        try:
-            plan = Plan(self, args, targets)
-        except (ShapeError, DTypeError, DeviceError) as error:
-            raise type(error)(f"{self.name}: {error}") from None
+        plan = Plan.checked(self, args, targets)
         self.misses += 1
         if len(self.plans) >= PLANS_PER_OP:
             self.forget(PLANS_PER_OP // 4)

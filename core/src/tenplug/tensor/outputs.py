@@ -22,7 +22,7 @@ class _Term(Gradient):
     """The part of the input's gradient that comes through one output."""
 
     def __init__(self, schema: Schema, function: GradientFunction, terms: dict[str, _Term]) -> None:
-        super().__init__(schema, 0, function)
+        super().__init__(schema, schema.attrs, function)
         self.keeps = [[(name, self.position[name]) for name in schema.outputs]]
         self.terms = terms
 

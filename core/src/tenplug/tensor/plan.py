@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from tenplug.hal._device import Device
 from tenplug.plugin import Call, DType, Launch, NativeStream, Prepared, Spec
@@ -83,6 +83,14 @@ class Plan:
         self.launch: Launch | None = None
         self.kind, self.route = self._choose(typing, attrs, targets)
 
+    @classmethod
+    def checked(cls, op: Op, args: Sequence[Any], targets: Targets) -> Self:
+        """Return a new plan, or raise an error that starts with the op's name."""
+        try:
+            return cls(op, args, targets)
+        except (ShapeError, DTypeError, DeviceError) as error:
+            raise type(error)(f"{op.name}: {error}") from None
+
     def _order(self, typing: Typing) -> Shape | None:
         """Return the axis order of the outputs: an elementwise op keeps that of its input."""
         out = typing.outputs[0]
@@ -102,7 +110,18 @@ class Plan:
             return "widened", routes.cast_first(op, wide, outputs)  # A count may not fit a half.
         if any(spec.dtype is not wanted.dtype for spec, wanted in tensors):
             return "cast", routes.cast_first(op, [t and t.dtype for t in typing.inputs], outputs)
+        half = any(_half(spec.dtype) for spec, _ in tensors)
+        return self._on_device(typing, attrs, targets, wide if half else None)
 
+    def _on_device(
+        self,
+        typing: Typing,
+        attrs: Sequence[Any],
+        targets: Targets,
+        wide: Sequence[DType | None] | None,
+    ) -> tuple[str, Route]:
+        """Return the route for inputs of the right dtypes. `wide` has those to try after half."""
+        op, outputs = self.op, self.outputs
         is_complex = self.complex or any(each and each.dtype.complex for each in typing.inputs)
         if is_complex and not self.device._backend.hal.complex_numbers:
             return "host", routes.on_host(op, self.device, outputs)
@@ -117,8 +136,7 @@ class Plan:
             if prepared is not None and (found := self._launching(natural, call, prepared)):
                 return found
 
-        half = any(_half(spec.dtype) for spec, _ in tensors)
-        if half and op.schema.name not in ("copy", "cast") and (prepare or op.decomposition):
+        if wide and op.schema.name not in ("copy", "cast") and (prepare or op.decomposition):
             return "widened", routes.cast_first(op, wide, outputs)
         # The decompositions of elementwise functions hold only for real numbers.
         if op.decomposition is not None and not (is_complex and op.schema.elementwise):
@@ -149,8 +167,8 @@ class Plan:
         """Return the route to a launch that was prepared for `call`, with the copies it needs."""
         if not isinstance(prepared, Prepared):
             prepared = Prepared(prepared)
-        inputs = _restrided(call.inputs, prepared.input_strides)
-        outputs = _restrided(call.outputs, prepared.output_strides)
+        inputs = restrided(call.inputs, prepared.input_strides)
+        outputs = restrided(call.outputs, prepared.output_strides)
         staged = [
             (position, spec)
             for position, spec in enumerate(inputs)
@@ -187,7 +205,8 @@ def _contiguous(call: Call) -> Call:
     return call._replace(inputs=inputs, outputs=outputs)
 
 
-def _restrided(specs: Sequence[Spec | None], wanted: Sequence[Shape | None]) -> list[Spec | None]:
+def restrided(specs: Sequence[Spec | None], wanted: Sequence[Shape | None]) -> list[Spec | None]:
+    """Return `specs` with the strides that a backend has asked for."""
     result = list(specs)
     for position, (spec, strides) in enumerate(zip(specs, wanted, strict=False)):
         if spec and strides is not None and (spec.number or not spec.has_strides(tuple(strides))):

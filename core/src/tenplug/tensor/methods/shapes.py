@@ -53,7 +53,7 @@ class Shapes:
 
     def view(self: Tensor, *shape: Sizes) -> Tensor:
         """Return a view in another shape, or raise if the strides allow none."""
-        return ops.views.reshape(self, one_or_many(shape), copy=False)
+        return ops.views.view(self, one_or_many(shape))
 
     def view_as(self: Tensor, other: Tensor) -> Tensor:
         """Return `self.view(other.shape)`."""

@@ -1,0 +1,62 @@
+"""What eager code knows of tracing: the calls that a tracer takes over. See `tenplug.compiler`.
+
+While `Context.tracer` is set, ops are recorded instead of run, and their results have no values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from tenplug.loader._wording import users_line
+from tenplug.plugin import Spec
+from tenplug.plugin._errors import CompileError
+from tenplug.plugin._spec import Shape
+
+if TYPE_CHECKING:
+    from tenplug.tensor.host import Array
+    from tenplug.tensor.op import Op
+    from tenplug.tensor.plan import Plan
+    from tenplug.tensor.routes import Targets
+    from tenplug.tensor.tape import Leaf, ViewStep
+    from tenplug.tensor.tensor import Tensor
+
+
+class Traced:
+    """The handle of a tensor that has no values, since it was made while tracing."""
+
+    __slots__ = ()
+
+
+class Tracer(Protocol):
+    """Stands in for dispatch, for allocation, and for the `grad` of leaves."""
+
+    def plan(self, op: Op, key: Hashable, args: Sequence[Any], targets: Targets) -> Plan:
+        """Return a plan whose route records the call. Calls with equal keys can share one."""
+
+    def view(self, x: Tensor, step: ViewStep, shape: Shape, strides: Shape, shift: int) -> Tensor:
+        """Return what `memory.alias` would."""
+
+    def empty(self, spec: Spec) -> Tensor:
+        """Return what `memory.empty` would."""
+
+    def upload(self, x: Tensor, array: Array) -> None:
+        """Record what `host.write` would do."""
+
+    def made(self, leaf: Leaf) -> None:
+        """Take note of the leaf of a tensor that was made while tracing."""
+
+    def leaf(self, leaf: Leaf, use: Literal["read", "set", "add"]) -> Leaf:
+        """Return the leaf whose `grad` to use in the place of this one's."""
+
+    def around(self, scope: Callable[[], AbstractContextManager[Any]]) -> None:
+        """Have each replay run inside `scope()`."""
+
+    def forget(self) -> None:
+        """Keep later ops from reusing the results of earlier ones, which are meant to be freed."""
+
+
+def refusal(problem: str, fix: str) -> CompileError:
+    """Return the error for something that a trace cannot hold, with the line that asked for it."""
+    return CompileError(f"{problem}, at {users_line()}\n{fix}")
