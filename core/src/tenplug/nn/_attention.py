@@ -1,20 +1,12 @@
-"""Attention."""
+"""Scaled dot-product attention on tensors of any rank, with grouped heads."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tenplug import ops
-from tenplug.hal._device import DeviceLike
-from tenplug.nn import init
 from tenplug.nn._dropout import dropout
-from tenplug.nn._linear import Linear
-from tenplug.nn._module import Module, shown
-from tenplug.nn._parameter import Parameter
 from tenplug.ops import Tensor, arguments
-from tenplug.ops.matmul import linear
-from tenplug.plugin import DType
 from tenplug.plugin._dtypes import bool_
 from tenplug.plugin._errors import DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
@@ -135,114 +127,3 @@ def _attend(
     tensors = [None if x is None else four_axes(x) for x in (query, key, value, mask)]
     out = ops.attention.ATTENTION(*tensors, scale, causal)
     return out if len(batch) == 2 else out.reshape(*batch, *out.shape[2:])
-
-
-class MultiheadAttention(Module):
-    """Attention in several heads, between a projection in and one out.
-
-    Inputs are (L, N, E), or (N, L, E) with `batch_first`, or (L, E). Unlike in
-    `scaled_dot_product_attention`, True in a bool mask hides a key.
-    """
-
-    def __init__(
-        self,
-        embed_dim: int,
-        num_heads: int,
-        dropout: float = 0.0,
-        bias: bool = True,
-        *,
-        batch_first: bool = False,
-        device: DeviceLike = None,
-        dtype: DType | None = None,
-    ) -> None:
-        name = "MultiheadAttention"
-        if 0 in arguments.shape(name, (embed_dim, num_heads)) or embed_dim % num_heads:
-            raise ValueError(f"{name}: {num_heads} heads do not divide a width of {embed_dim}.")
-        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
-        self.dropout, self.batch_first = (
-            arguments.number(name, "dropout", dropout, 0, 1),
-            batch_first,
-        )
-        weight = ops.creation.empty((3 * embed_dim, embed_dim), dtype=dtype, device=device)
-        self.in_proj_weight = Parameter(init.xavier_uniform_(weight))
-        self.in_proj_bias = Parameter(ops.creation.zeros_like(weight[:, 0])) if bias else None
-        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
-        if self.out_proj.bias is not None:
-            init.zeros_(self.out_proj.bias)
-
-    def forward(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        key_padding_mask: Tensor | None = None,
-        need_weights: bool = True,
-        attn_mask: Tensor | None = None,
-        average_attn_weights: bool = True,
-        is_causal: bool = False,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Return the result and, if `need_weights`, the weights, which the fused kernel skips."""
-        shapes = [
-            arguments.tensor("MultiheadAttention", x, "an input").shape for x in (query, key, value)
-        ]
-        alike = query.ndim == key.ndim in (2, 3) and key.shape == value.shape
-        if not (alike and query.shape[-1] == key.shape[-1] == self.embed_dim):
-            raise ShapeError(
-                f"MultiheadAttention: query, key and value of shapes {shapes} do not fit each"
-                f" other and a width of {self.embed_dim}."
-            )
-        q, k, v = map(self._heads, self._projected(query, key, value))
-        mask = self._mask(q, k, attn_mask, key_padding_mask)
-        p, weights = self.dropout if self.training else 0.0, None
-        causal = is_causal and attn_mask is None  # Beside a mask, it is only a hint.
-        if need_weights:
-            weights = dropout(ops.attention.weights(q, k, mask, self.head_dim**-0.5, causal)[0], p)
-            out = weights @ v
-            weights = weights.mean(-3) if average_attn_weights else weights
-        else:
-            out = scaled_dot_product_attention(q, k, v, mask, p, causal)
-        out = (
-            out.transpose(-3, -2) if self.batch_first or out.ndim == 3 else out.permute(2, 0, 1, 3)
-        )
-        return self.out_proj(out.flatten(-2)), weights
-
-    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Sequence[Tensor]:
-        if query is key is value:
-            return linear(query, self.in_proj_weight, self.in_proj_bias).chunk(3, -1)
-        biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
-        return list(map(linear, (query, key, value), self.in_proj_weight.chunk(3), biases))
-
-    def _heads(self, x: Tensor) -> Tensor:
-        """Return a projection as (N, heads, L, head_dim), without N if it has no batch."""
-        x = x.reshape(*x.shape[:-1], self.num_heads, self.head_dim)
-        return x.transpose(-3, -2) if self.batch_first or x.ndim == 3 else x.permute(1, 2, 0, 3)
-
-    def _mask(
-        self, q: Tensor, k: Tensor, attn_mask: Tensor | None, padding: Tensor | None
-    ) -> Tensor | None:
-        name, mask = "MultiheadAttention", None
-        batch, scores = q.shape[:-3], (q.shape[-2], k.shape[-2])
-        if k.shape[:-3] != batch:
-            raise ShapeError(
-                f"{name}: the query has a batch of {batch}, but the key {k.shape[:-3]}."
-            )
-        if attn_mask is not None:
-            mask = additive(name, attn_mask, q, attend=False)
-            per_head = (math.prod(q.shape[:-2]), *scores)
-            if mask.shape not in (scores, per_head):
-                raise ShapeError(
-                    f"{name}: attn_mask has shape {mask.shape}, not {scores} or {per_head}."
-                )
-            mask = mask if mask.ndim == 2 else mask.reshape(*q.shape[:-2], *scores)
-        if padding is not None:
-            padding = additive(name, padding, q, attend=False)
-            if padding.shape != (wanted := (*batch, scores[1])):
-                raise ShapeError(
-                    f"{name}: key_padding_mask has shape {padding.shape}, not {wanted}."
-                )
-            padding = padding[..., None, None, :]
-            mask = padding if mask is None else mask + padding
-        return mask
-
-    def extra_repr(self) -> str:
-        return shown(self, "embed_dim", "num_heads", "dropout", "batch_first")

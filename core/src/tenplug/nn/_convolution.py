@@ -1,114 +1,349 @@
-"""Convolution."""
+"""Convolution and transposed convolution."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tenplug import ops
 from tenplug.hal._device import DeviceLike
 from tenplug.nn._linear import Affine
 from tenplug.nn._module import shown
+from tenplug.nn._spatial import PerAxis, along, is_batch, on_batch, spatial_part, windows_of
 from tenplug.ops import Tensor, arguments
+from tenplug.ops.padding import pad
+from tenplug.ops.windows import Windows
 from tenplug.plugin import DType
 from tenplug.plugin._errors import ShapeError
-from tenplug.tensor.rules import integer
-
-Pair = int | Sequence[int]
+from tenplug.plugin._spec import Shape
 
 
-def on_batch(op: str, input: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
-    """Apply a function of (N, C, H, W) to that, or to one (C, H, W) image."""
-    if arguments.tensor(op, input, "the input").ndim not in (3, 4):
-        raise ShapeError(
-            f"{op}: expected an input of (N, C, H, W) or (C, H, W), not {input.shape}."
-        )
-    return apply(input) if input.ndim == 4 else apply(input[None])[0]
+def _kernel(op: str, rank: int, weight: Tensor, bias: Tensor | None) -> Shape:
+    if bias is not None:
+        arguments.tensor(op, bias, "the bias")
+    if arguments.tensor(op, weight, "the weight").ndim != rank + 2:
+        raise ShapeError(f"{op}: the weight must have {rank + 2} axes, not shape {weight.shape}.")
+    return weight.shape[2:]
 
 
-def _checked_groups(op: str, groups: int) -> int:
-    if integer(op, "groups", groups) < 1:
-        raise ValueError(f"{op}: groups must be at least 1, not {groups}.")
-    return int(groups)
+def _geometry(
+    op: str, rank: int, kernel: PerAxis, stride: PerAxis, padding: PerAxis | str, dilation: PerAxis
+) -> tuple[Windows, Shape]:
+    """Return the windows, and for each axis 1 if the padding before it should be one less."""
+    if not isinstance(padding, str):
+        return windows_of(op, rank, kernel, stride, padding, dilation), (0,) * rank
+    windows = windows_of(op, rank, kernel, stride, 0, dilation)
+    if padding == "valid":
+        return windows, (0,) * rank
+    if padding != "same" or max(windows.stride) > 1:
+        raise ValueError(f"{op}: padding {padding!r} is not 'valid', nor 'same' with stride 1.")
+    totals = [gap * (size - 1) for gap, size in zip(windows.dilation, windows.kernel, strict=True)]
+    halves = tuple(-(-total // 2) for total in totals)
+    return windows._replace(padding=halves), tuple(total % 2 for total in totals)
+
+
+def _conv(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PerAxis,
+    padding: PerAxis | str,
+    dilation: PerAxis,
+    groups: int,
+    mode: str = "zeros",
+) -> Tensor:
+    op = f"conv{rank}d"
+    kernel, groups = _kernel(op, rank, weight, bias), arguments.count(op, "groups", groups, 1)
+    windows, surplus = _geometry(op, rank, kernel, stride, padding, dilation)
+
+    def convolve(x: Tensor) -> Tensor:
+        if mode == "zeros":
+            # Kernels pad both ends alike, and dropping a result is cheaper than padding a copy.
+            out = ops.convolution.convolve(op, x, weight, bias, windows, groups)
+            return out[..., *[slice(each, None) for each in surplus]] if any(surplus) else out
+        sides = [
+            (after - less, after) for after, less in zip(windows.padding, surplus, strict=True)
+        ]
+        x = pad(x, [amount for side in reversed(sides) for amount in side], mode)
+        unpadded = windows._replace(padding=(0,) * rank)
+        return ops.convolution.convolve(op, x, weight, bias, unpadded, groups)
+
+    return on_batch(op, input, rank, convolve)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Return the cross-correlation of (N, C, L) or (C, L) with a weight; see `conv2d`."""
+    return _conv(1, input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv2d(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Pair = 1,
-    padding: Pair | str = 0,
-    dilation: Pair = 1,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
     """Return the cross-correlation of images with a weight of (out, in / groups, height, width).
 
-    `padding` is a number of zeros on each side, or "valid" for none, or "same" to keep the size.
+    The input is (N, C, H, W) or (C, H, W). `padding` is a number of zeros on each side, or "valid"
+    for none, or "same" to keep the size. With as many `groups` as channels, it is depthwise.
     """
-    if arguments.tensor("conv2d", weight, "the weight").ndim != 4:
-        raise ShapeError(f"conv2d: the weight must have 4 axes, not shape {weight.shape}.")
-    steps, gaps = (
-        arguments.pair("conv2d", "stride", stride, 1),
-        arguments.pair("conv2d", "dilation", dilation, 1),
+    return _conv(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Return the cross-correlation of (N, C, D, H, W) or (C, D, H, W); see `conv2d`."""
+    return _conv(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+def _conv_transpose(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PerAxis,
+    padding: PerAxis,
+    output_padding: PerAxis,
+    groups: int,
+    dilation: PerAxis,
+) -> Tensor:
+    op = f"conv_transpose{rank}d"
+    kernel, groups = _kernel(op, rank, weight, bias), arguments.count(op, "groups", groups, 1)
+    windows = windows_of(op, rank, kernel, stride, padding, dilation)
+    extra = arguments.per_axis(op, "output_padding", output_padding, rank, 0)
+    limits = map(max, windows.stride, windows.dilation)
+    if any(more >= limit for more, limit in zip(extra, limits, strict=True)):
+        raise ValueError(
+            f"{op}: output_padding {extra} must be less than the stride {windows.stride} or the"
+            f" dilation {windows.dilation}."
+        )
+    if bias is not None and bias.shape != (weight.shape[1] * groups,):
+        raise ShapeError(
+            f"{op}: a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}"
+            f" with groups={groups}."
+        )
+
+    def convolve(x: Tensor) -> Tensor:
+        out = ops.convolution.convolve_transposed(op, x, weight, windows, extra, groups)
+        return out if bias is None else out + along(bias.to(out.dtype), 1, x.ndim)
+
+    return on_batch(op, input, rank, convolve)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """Return the transposed convolution of (N, C, L) or (C, L); see `conv_transpose2d`."""
+    return _conv_transpose(
+        1, input, weight, bias, stride, padding, output_padding, groups, dilation
     )
-    surplus = [0, 0]
-    if padding == "same" and steps == (1, 1):
-        # An odd total has one zero more at the end. Pad both ends that much, and drop a result.
-        totals = [gap * (size - 1) for gap, size in zip(gaps, weight.shape[2:], strict=True)]
-        padding, surplus = [-(-total // 2) for total in totals], [total % 2 for total in totals]
-    elif isinstance(padding, str):
-        if padding != "valid":
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """Return the transpose of `conv2d`, with a weight of (in, out / groups, height, width).
+
+    A strided convolution gives one size for inputs of several. The result here is the smallest of
+    them, and `output_padding` more.
+    """
+    return _conv_transpose(
+        2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """Return the transposed convolution of (N, C, D, H, W); see `conv_transpose2d`."""
+    return _conv_transpose(
+        3, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+class _Filters(Affine):
+    """The settings and parameters of a convolution, transposed or not."""
+
+    _rank: int
+    _modes: tuple[str, ...]
+
+    def _configure(
+        self, channels: tuple[int, int], windows: Windows, groups: int, padding_mode: str
+    ) -> None:
+        name = type(self).__name__
+        self.in_channels, self.out_channels = arguments.shape(name, channels)
+        self.groups = arguments.count(name, "groups", groups, 1)
+        if self.in_channels % groups or self.out_channels % groups:
             raise ValueError(
-                f"conv2d: padding {padding!r} is not 'valid', nor 'same' with stride 1."
+                f"{name}: {groups} groups do not divide {channels[0]} and {channels[1]} channels."
             )
-        padding = 0
-    attrs = (
-        steps,
-        arguments.pair("conv2d", "padding", padding, 0),
-        gaps,
-        _checked_groups("conv2d", groups),
-    )
-    out = on_batch("conv2d", input, lambda x: ops.convolution.CONV2D(x, weight, bias, *attrs))
-    return out[..., surplus[0] :, surplus[1] :] if any(surplus) else out
+        self.padding_mode = arguments.choice(name, "padding_mode", padding_mode, self._modes)
+        self.kernel_size, self.stride, _, self.dilation = windows
+
+    def extra_repr(self) -> str:
+        names = ["kernel_size", "stride", "padding", "dilation", "groups"]
+        names += ["output_padding"] * any(getattr(self, "output_padding", ()))
+        names += ["padding_mode"] * (self.padding_mode != "zeros")
+        settings = f"{shown(self, *names)}, bias={self.bias is not None}"
+        return f"{self.in_channels}, {self.out_channels}, {settings}"
 
 
-class Conv2d(Affine):
-    """A two-dimensional convolution; see `functional.conv2d`."""
+class _Conv(_Filters):
+    _modes = ("zeros", "reflect", "replicate", "circular")
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Pair,
-        stride: Pair = 1,
-        padding: Pair | str = 0,
-        dilation: Pair = 1,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis | str = 0,
+        dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
-        *,
+        padding_mode: str = "zeros",
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        self.in_channels, self.out_channels = arguments.shape("Conv2d", (in_channels, out_channels))
-        self.groups = _checked_groups("Conv2d", groups)
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(
-                f"Conv2d: {groups} groups do not divide {in_channels} and {out_channels} channels."
-            )
-        self.kernel_size = arguments.pair("Conv2d", "kernel_size", kernel_size, 1)
-        self.stride = arguments.pair("Conv2d", "stride", stride, 1)
-        self.padding = (
-            padding if isinstance(padding, str) else arguments.pair("Conv2d", "padding", padding, 0)
-        )
-        self.dilation = arguments.pair("Conv2d", "dilation", dilation, 1)
-        super().__init__(
-            (out_channels, in_channels // groups, *self.kernel_size), bias, device, dtype
-        )
+        name = type(self).__name__
+        windows, _ = _geometry(name, self._rank, kernel_size, stride, padding, dilation)
+        self._configure((in_channels, out_channels), windows, groups, padding_mode)
+        self.padding = padding if isinstance(padding, str) else windows.padding
+        shape = (out_channels, in_channels // groups, *windows.kernel)
+        super().__init__(shape, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        return conv2d(
-            input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+        settings = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
+        return _conv(self._rank, input, self.weight, self.bias, *settings)
 
-    def extra_repr(self) -> str:
-        settings = shown(self, "kernel_size", "stride", "padding", "dilation", "groups")
-        return f"{self.in_channels}, {self.out_channels}, {settings}, bias={self.bias is not None}"
+
+class Conv1d(_Conv):
+    """A convolution of (N, C, L); see `functional.conv1d`.
+
+    `padding_mode` is "zeros", or one of the other modes of `functional.pad`.
+    """
+
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    """A convolution of (N, C, H, W); see `functional.conv2d`.
+
+    `padding_mode` is "zeros", or one of the other modes of `functional.pad`.
+    """
+
+    _rank = 2
+
+
+class Conv3d(_Conv):
+    """A convolution of (N, C, D, H, W); see `functional.conv3d`.
+
+    `padding_mode` is "zeros", or one of the other modes of `functional.pad`.
+    """
+
+    _rank = 3
+
+
+class _ConvTranspose(_Filters):
+    _modes = ("zeros",)
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        output_padding: PerAxis = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: PerAxis = 1,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        name, rank = type(self).__name__, self._rank
+        windows = windows_of(name, rank, kernel_size, stride, padding, dilation)
+        self._configure((in_channels, out_channels), windows, groups, padding_mode)
+        self.padding = windows.padding
+        self.output_padding = arguments.per_axis(name, "output_padding", output_padding, rank, 0)
+        shape = (in_channels, out_channels // groups, *windows.kernel)
+        super().__init__(shape, bias, device, dtype, outputs=out_channels)
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        """Return the result, of `output_size` if that is given in place of `output_padding`."""
+        extra = self.output_padding if output_size is None else self._reaching(input, output_size)
+        settings = self.stride, self.padding, extra, self.groups, self.dilation
+        return _conv_transpose(self._rank, input, self.weight, self.bias, *settings)
+
+    def _reaching(self, input: Tensor, output_size: Sequence[int]) -> Shape:
+        """Return the output padding that gives `output_size`."""
+        name, rank = type(self).__name__, self._rank
+        is_batch(name, input, rank)
+        windows = Windows(self.kernel_size, self.stride, self.padding, self.dilation)
+        least = ops.convolution.transposed_sizes(input.shape[-rank:], windows)
+        wanted = spatial_part(name, output_size, rank)
+        extra = tuple(size - smallest for size, smallest in zip(wanted, least, strict=True))
+        if not all(0 <= more < step for more, step in zip(extra, self.stride, strict=True)):
+            raise ShapeError(
+                f"{name}: an input of shape {input.shape} cannot give the size {wanted}, only"
+                f" {least} and less than the stride {self.stride} more."
+            )
+        return extra
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """A transposed convolution of (N, C, L); see `functional.conv_transpose1d`."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """A transposed convolution of (N, C, H, W); see `functional.conv_transpose2d`."""
+
+    _rank = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """A transposed convolution of (N, C, D, H, W); see `functional.conv_transpose3d`."""
+
+    _rank = 3

@@ -1,10 +1,9 @@
-"""Linear maps and lookup tables."""
+"""Linear and bilinear maps."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from tenplug import ops
 from tenplug.hal._device import DeviceLike
@@ -14,25 +13,37 @@ from tenplug.nn._parameter import Parameter
 from tenplug.ops import Tensor, arguments
 from tenplug.ops.matmul import linear
 from tenplug.plugin import DType
-from tenplug.tensor.rules import integer
+from tenplug.plugin._errors import ShapeError
+
+
+def blank(shape: Sequence[int], device: DeviceLike, dtype: DType | None) -> Parameter:
+    """Return a parameter with no values yet. Only `init` fills it, so that this can be skipped."""
+    return Parameter(ops.creation.empty(shape, dtype=dtype, device=device))
 
 
 class Affine(Module):
-    """A layer with a weight of shape (outputs, inputs, ...) and perhaps a bias."""
+    """A layer with a weight and perhaps a bias. The outputs default to the weight's first axis."""
 
     def __init__(
-        self, shape: Sequence[int], bias: bool, device: DeviceLike, dtype: DType | None
+        self,
+        shape: Sequence[int],
+        bias: bool,
+        device: DeviceLike,
+        dtype: DType | None,
+        outputs: int | None = None,
     ) -> None:
         shape = arguments.shape(type(self).__name__, shape)
-        self.weight = Parameter(ops.creation.empty(shape, dtype=dtype, device=device))
-        self.bias = (
-            Parameter(ops.creation.empty(shape[0], dtype=dtype, device=device)) if bias else None
-        )
+        self.weight = blank(shape, device, dtype)
+        length = shape[0] if outputs is None else outputs
+        self.bias = blank((length,), device, dtype) if bias else None
         self.reset_parameters()
+
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
 
     def reset_parameters(self) -> None:
         """Draw the parameters evenly within 1 / sqrt(inputs per output) of zero."""
-        fan_in = math.prod(self.weight.shape[1:])
+        fan_in = self._fan_in()
         bound = fan_in and 1 / math.sqrt(fan_in)
         for parameter in (self.weight, self.bias):
             if parameter is not None:
@@ -60,70 +71,43 @@ class Linear(Affine):
         return f"{shown(self, 'in_features', 'out_features')}, bias={self.bias is not None}"
 
 
-def _padding_row(padding_idx: int, rows: int) -> int:
-    if not -rows <= integer("embedding", "padding_idx", padding_idx) < rows:
-        raise IndexError(f"embedding: padding_idx {padding_idx} is out of range for {rows} rows.")
-    return padding_idx % rows
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `input1 @ weight[k] @ input2 + bias[k]` for each output k, along the last axis."""
+    named = {"input1": input1, "input2": input2, "the weight": weight}
+    a, b, w = (arguments.floating("bilinear", x, name).shape for name, x in named.items())
+    if len(w) != 3 or a[:-1] != b[:-1] or (*a[-1:], *b[-1:]) != w[1:]:
+        raise ShapeError(
+            f"bilinear: inputs of shapes {a} and {b} do not fit a weight of shape {w}."
+        )
+    if bias is not None and arguments.floating("bilinear", bias, "the bias").shape != w[:1]:
+        raise ShapeError(f"bilinear: a bias of shape {bias.shape} does not fit a weight of {w}.")
+    rows = linear(input2, weight.flatten(0, 1)).reshape(*a[:-1], *w[:2])
+    out = (rows * input1[..., None, :]).sum(-1)
+    return out if bias is None else out + bias
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """Return the rows of `weight` that `input` numbers. Row `padding_idx` gets no gradient."""
-    out = ops.gathering.EMBEDDING(weight, input)
-    if padding_idx is None or not out.requires_grad:
-        return out
-    padding = input == _padding_row(padding_idx, len(weight))
-    return ops.comparisons.where(padding[..., None], out.detach(), out)
-
-
-class Embedding(Module):
-    """A table with one vector for each integer below `num_embeddings`."""
+class Bilinear(Affine):
+    """See `functional.bilinear`."""
 
     def __init__(
         self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        self.num_embeddings, self.embedding_dim = shape = arguments.shape(
-            "Embedding", (num_embeddings, embedding_dim)
-        )
-        self.padding_idx = (
-            None if padding_idx is None else _padding_row(padding_idx, num_embeddings)
-        )
-        self.weight = Parameter(ops.creation.empty(shape, dtype=dtype, device=device))
-        self.reset_parameters()
+        self.in1_features, self.in2_features = in1_features, in2_features
+        self.out_features = out_features
+        super().__init__((out_features, in1_features, in2_features), bias, device, dtype)
 
-    def reset_parameters(self) -> None:
-        """Draw the table from the standard normal distribution, with a padding row of zeros."""
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            init.zeros_(self.weight[self.padding_idx])
+    def _fan_in(self) -> int:
+        return self.in1_features
 
-    def forward(self, input: Tensor) -> Tensor:
-        return embedding(input, self.weight, self.padding_idx)
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return bilinear(input1, input2, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        return shown(self, "num_embeddings", "embedding_dim", "padding_idx")
-
-
-class Identity(Module):
-    """A placeholder that returns its input, and ignores its own arguments."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def forward(self, input: Tensor) -> Tensor:
-        return input
-
-
-class Flatten(Module):
-    """Merges a range of axes, by default all but the batch."""
-
-    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
-        self.start_dim, self.end_dim = start_dim, end_dim
-
-    def forward(self, input: Tensor) -> Tensor:
-        return arguments.tensor("Flatten", input, "the input").flatten(self.start_dim, self.end_dim)
+        sizes = shown(self, "in1_features", "in2_features", "out_features")
+        return f"{sizes}, bias={self.bias is not None}"

@@ -1,24 +1,27 @@
-"""Loss functions."""
+"""What all losses share, and those that compare a prediction with a target element by element."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from tenplug import ops
-from tenplug.nn._module import Module
+from tenplug.nn._module import Module, shown
 from tenplug.ops import Tensor, arguments
-from tenplug.plugin._dtypes import float32, int64
+from tenplug.ops.comparisons import where
+from tenplug.ops.composed_activations import log1p_exp
+from tenplug.plugin._dtypes import float32
 from tenplug.plugin._errors import ShapeError
-from tenplug.tensor.rules import integer
+from tenplug.tensor.rules import statistics_dtype, stretches
+
+REDUCTIONS = ("none", "mean", "sum")
 
 
-def _check_reduction(op: str, reduction: str) -> None:
-    if reduction not in ("none", "mean", "sum"):
-        raise ValueError(f"{op}: reduction must be 'none', 'mean' or 'sum', not {reduction!r}.")
-
-
-def _reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
-    if reduction != "mean":
+def reduced(op: str, losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
+    """Return the losses, their sum, or their mean: over the sum of `weights`, if there are any."""
+    if arguments.choice(op, "reduction", reduction, REDUCTIONS) != "mean":
         return losses if reduction == "none" else losses.sum()
     if weights is None:
         return losses.mean()
@@ -26,111 +29,348 @@ def _reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> T
     return (losses.sum(dtype=wide) / weights.sum(dtype=wide)).to(losses.dtype)
 
 
-def cross_entropy(
+def check_alike(op: str, input: Tensor, target: Tensor) -> None:
+    """Raise unless the shapes agree: broadcasting a target is usually a slip."""
+    shape = arguments.tensor(op, input, "the input").shape
+    if arguments.tensor(op, target, "the target").shape != shape:
+        raise ShapeError(f"{op}: the input has shape {shape}, but the target {target.shape}.")
+
+
+def weighted(op: str, losses: Tensor, weight: Tensor | None, name: str = "weight") -> Tensor:
+    """Return the losses times a weight that broadcasts to them."""
+    if weight is None:
+        return losses
+    if not stretches(arguments.tensor(op, weight, name).shape, losses.shape):
+        raise ShapeError(f"{op}: a {name} of shape {weight.shape} does not fit {losses.shape}.")
+    return losses * weight
+
+
+def _elementwise(
+    op: str,
+    input: Tensor,
+    target: Tensor,
+    reduction: str,
+    weight: Tensor | None,
+    formula: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """Return a function of the error. As in PyTorch, its mean is over the sum of the weights."""
+    check_alike(op, input, target)
+    losses = weighted(op, formula(input - target), weight)
+    return reduced(op, losses, reduction, None if weight is None else weight.expand(losses.shape))
+
+
+def mse_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    """Return the squared error. The shapes must agree: broadcasting here is usually a slip."""
+    return _elementwise("mse_loss", input, target, reduction, weight, Tensor.square)
+
+
+def l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    """Return the absolute error."""
+    return _elementwise("l1_loss", input, target, reduction, weight, Tensor.abs)
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    inner = error.clamp(-delta, delta)
+    return inner * (error - 0.5 * inner)
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return half the squared error within `delta` of zero, continued by straight lines."""
+    op = "huber_loss"
+    check_alike(op, input, target)
+    if not arguments.number(op, "delta", delta, 0):
+        raise ValueError(f"{op}: delta must not be zero.")
+    return reduced(op, weighted(op, _huber(input - target, delta), weight), reduction)
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """Return `huber_loss` over `beta`, which for a `beta` of zero is `l1_loss`."""
+    op = "smooth_l1_loss"
+    beta = arguments.number(op, "beta", beta, 0)
+    return _elementwise(
+        op, input, target, reduction, None, lambda x: _huber(x, beta) / beta if beta else x.abs()
+    )
+
+
+def _bounded_log(p: Tensor, log: Callable[[Tensor], Tensor], near_pole: Tensor) -> Tensor:
+    """Return `log(p)`, with PyTorch's limits of -100 for its value and 1e12 for its slope."""
+    fixed = p.detach()
+    bounded = log(fixed).clamp(min=-100) + (p - fixed) * 1e12
+    return where(near_pole, bounded, log(where(near_pole, 0.5, p)))
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Return the cross-entropy of probabilities with theirs, with each logarithm above -100.
+
+    An input outside [0, 1] gives NaN. `binary_cross_entropy_with_logits` is more precise.
+    """
+    op = "binary_cross_entropy"
+    check_alike(op, input, target)
+    p = arguments.floating(op, input).to(statistics_dtype(input.dtype))
+    log_yes = _bounded_log(p, ops.maths.log, p < 1e-12)
+    log_no = _bounded_log(-p, ops.maths.log1p, 1 - p < 1e-12)
+    y = target.to(p.dtype)
+    losses = (y - 1) * log_no - y * log_yes
+    return reduced(op, weighted(op, losses, weight), reduction).to(input.dtype)
+
+
+def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
     *,
-    ignore_index: int = -100,
     reduction: str = "mean",
-    label_smoothing: float = 0.0,
+    pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """Return the cross-entropy of logits of (C,) or (N, C, ...) with their targets.
+    """Return `binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales the positive term."""
+    op = "binary_cross_entropy_with_logits"
+    check_alike(op, input, target)
+    x = arguments.floating(op, input).to(statistics_dtype(input.dtype))
+    y = target.to(x.dtype)
+    losses = weighted(op, y * log1p_exp(-x), pos_weight, "pos_weight") + (1 - y) * log1p_exp(x)
+    return reduced(op, weighted(op, losses, weight), reduction).to(input.dtype)
 
-    A target is a class's index, or has the shape of `input` and holds probabilities. `weight`
-    scales each class, and `label_smoothing` is the share of each target spread over all classes.
+
+def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """Return `log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    check_alike("soft_margin_loss", input, target)
+    return reduced("soft_margin_loss", log1p_exp(-input * target), reduction)
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Return `binary_cross_entropy_with_logits`, averaged over the labels along the last axis."""
+    op = "multilabel_soft_margin_loss"
+    each = partial(binary_cross_entropy_with_logits, reduction="none")
+    return reduced(op, arguments.speaking_as(op, each, input, target, weight).mean(-1), reduction)
+
+
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """Return `target * (log(target) - input)`, where `input` holds log-probabilities.
+
+    The Kullback-Leibler divergence is the reduction "batchmean": the sum over the batch size.
     """
-    op = "cross_entropy"
-    _check_reduction(op, reduction)
-    smoothing = arguments.number(op, "label_smoothing", label_smoothing, 0, 1)
-    ignore_index = integer(op, "ignore_index", ignore_index)
-    shape, given = (
-        arguments.tensor(op, input, "the input").shape,
-        arguments.tensor(op, target, "the target").shape,
-    )
-    axis = min(len(shape), 2) - 1
-    places = (*shape[:axis], *shape[axis + 1 :])
-    soft = target.dtype.floating and given == shape
-    if not shape or not shape[axis] or not (soft or given == places):
-        raise ShapeError(f"{op}: a target of shape {given} does not fit logits of shape {shape}.")
-    classes = shape[axis]
-    if weight is not None and arguments.tensor(op, weight, "the weight").shape != (classes,):
-        raise ShapeError(f"{op}: a weight of shape {weight.shape} does not fit {classes} classes.")
-
-    def rows(x: Tensor) -> Tensor:
-        return (
-            x
-            if x.ndim == 2
-            else ops.views.moveaxis(x, axis, -1).reshape(math.prod(places), classes)
-        )
-
-    def against(probabilities: Tensor | float) -> Tensor:
-        scaled = probabilities if weight is None else weight * probabilities
-        return -(logits.log_softmax(1) * scaled).sum(1)
-
-    logits = rows(input)
-    if soft:
-        losses = against(rows(target) * (1 - smoothing) + smoothing / classes)
-        return _reduced(losses.reshape(places), reduction)
-    target = target if target.ndim == 1 else target.flatten()
-    losses = ops.softmax.CROSS_ENTROPY(logits, target, ignore_index)
-    weights = counted = target != ignore_index
-    if weight is not None:
-        weights = ops.gathering.taken(op, weight, target.to(int64) * counted, 0) * counted
-        losses = losses * weights
-    if smoothing:
-        losses = (1 - smoothing) * losses + ops.comparisons.where(
-            counted, against(smoothing / classes), 0
-        )
-    return _reduced(losses.reshape(places) if reduction == "none" else losses, reduction, weights)
+    op = "kl_div"
+    check_alike(op, input, target)
+    if log_target:
+        losses = target.exp() * (target - input)
+    else:
+        absent = target == 0
+        losses = target * where(absent, 0, where(absent, 1, target).log() - input)
+    if arguments.choice(op, "reduction", reduction, (*REDUCTIONS, "batchmean")) == "batchmean":
+        return losses.sum() / input.shape[0] if input.ndim else losses
+    return reduced(op, losses, reduction)
 
 
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """Return the squared error. The shapes must agree: broadcasting here is usually a slip."""
-    op = "mse_loss"
-    _check_reduction(op, reduction)
-    if (
-        arguments.tensor(op, input, "the input").shape
-        != arguments.tensor(op, target, "the target").shape
-    ):
-        raise ShapeError(f"{op}: the input has shape {input.shape}, but the target {target.shape}.")
-    return _reduced((input - target).square(), reduction)
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    *,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the negative log-likelihood of counts under rates, or under their logarithms.
+
+    `full` adds Stirling's approximation of the term that depends on the counts alone.
+    """
+    op = "poisson_nll_loss"
+    check_alike(op, input, target)
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        counts = target.clamp(min=1).to(losses.dtype)
+        stirling = counts * counts.log() - counts + 0.5 * (math.tau * counts).log()
+        losses = losses + where(target > 1, stirling, 0)
+    return reduced(op, losses, reduction)
 
 
-class CrossEntropyLoss(Module):
-    """See `functional.cross_entropy`."""
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the negative log-likelihood of `target` under means `input` and variances `var`.
+
+    The variances broadcast, or leave out the last axis. Those below `eps` are raised to it, and a
+    negative one gives NaN. `full` adds the constant term.
+    """
+    op = "gaussian_nll_loss"
+    check_alike(op, input, target)
+    if not isinstance(var, Tensor):
+        value = arguments.number(op, "var", var, 0)
+        var = ops.creation.full((), value, dtype=input.dtype, device=input.device)
+    elif var.shape == input.shape[:-1] and input.ndim:
+        var = var[..., None]
+    if not stretches(var.shape, input.shape):
+        raise ShapeError(f"{op}: variances of shape {var.shape} do not fit {input.shape}.")
+    fixed = var.detach()  # Raising a variance does not stop its gradient.
+    var = where(fixed < 0, math.nan, fixed.clamp(min=eps)) + (var - fixed)
+    losses = 0.5 * (var.log() + (input - target).square() / var)
+    return reduced(op, losses + 0.5 * math.log(math.tau) if full else losses, reduction)
+
+
+class Loss(Module):
+    """A loss function with its options, which are attributes. Weights are buffers."""
+
+    _reductions: tuple[str, ...] = REDUCTIONS
+
+    def __init__(self, **options: Any) -> None:
+        arguments.choice(type(self).__name__, "reduction", options["reduction"], self._reductions)
+        self._names = tuple(options)
+        for name, value in options.items():
+            if name.endswith("weight"):
+                self.register_buffer(name, value)
+            else:
+                setattr(self, name, value)
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._names}
+
+    def extra_repr(self) -> str:
+        return shown(self, *[name for name in self._names if not name.endswith("weight")])
+
+
+class MSELoss(Loss):
+    """See `functional.mse_loss`."""
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return mse_loss(input, target, **self._options())
+
+
+class L1Loss(Loss):
+    """See `functional.l1_loss`."""
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return l1_loss(input, target, **self._options())
+
+
+class HuberLoss(Loss):
+    """See `functional.huber_loss`."""
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction=reduction, delta=delta)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return huber_loss(input, target, **self._options())
+
+
+class SmoothL1Loss(Loss):
+    """See `functional.smooth_l1_loss`."""
+
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(reduction=reduction, beta=beta)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return smooth_l1_loss(input, target, **self._options())
+
+
+class BCELoss(Loss):
+    """See `functional.binary_cross_entropy`."""
+
+    def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
+        super().__init__(weight=weight, reduction=reduction)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return binary_cross_entropy(input, target, **self._options())
+
+
+class BCEWithLogitsLoss(Loss):
+    """See `functional.binary_cross_entropy_with_logits`."""
 
     def __init__(
         self,
         weight: Tensor | None = None,
         *,
-        ignore_index: int = -100,
         reduction: str = "mean",
-        label_smoothing: float = 0.0,
+        pos_weight: Tensor | None = None,
     ) -> None:
-        self.register_buffer("weight", weight)
-        self.ignore_index, self.reduction, self.label_smoothing = (
-            ignore_index,
-            reduction,
-            label_smoothing,
-        )
+        super().__init__(weight=weight, reduction=reduction, pos_weight=pos_weight)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return cross_entropy(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )
+        return binary_cross_entropy_with_logits(input, target, **self._options())
 
 
-class MSELoss(Module):
-    """See `functional.mse_loss`."""
+class SoftMarginLoss(Loss):
+    """See `functional.soft_margin_loss`."""
 
     def __init__(self, *, reduction: str = "mean") -> None:
-        self.reduction = reduction
+        super().__init__(reduction=reduction)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return mse_loss(input, target, reduction=self.reduction)
+        return soft_margin_loss(input, target, **self._options())
+
+
+class MultiLabelSoftMarginLoss(Loss):
+    """See `functional.multilabel_soft_margin_loss`."""
+
+    def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
+        super().__init__(weight=weight, reduction=reduction)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return multilabel_soft_margin_loss(input, target, **self._options())
+
+
+class KLDivLoss(Loss):
+    """See `functional.kl_div`."""
+
+    _reductions = (*REDUCTIONS, "batchmean")
+
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction=reduction, log_target=log_target)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return kl_div(input, target, **self._options())
+
+
+class PoissonNLLLoss(Loss):
+    """See `functional.poisson_nll_loss`."""
+
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        *,
+        eps: float = 1e-8,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(log_input=log_input, full=full, eps=eps, reduction=reduction)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return poisson_nll_loss(input, target, **self._options())
+
+
+class GaussianNLLLoss(Loss):
+    """See `functional.gaussian_nll_loss`."""
+
+    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        super().__init__(full=full, eps=eps, reduction=reduction)
+
+    def forward(self, input: Tensor, target: Tensor, var: Tensor | float) -> Tensor:
+        return gaussian_nll_loss(input, target, var, **self._options())

@@ -1,22 +1,24 @@
-"""Layer and batch normalisation."""
+"""The normalisations that treat each sample alone, and keep no statistics."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from tenplug import ops
 from tenplug.hal._device import DeviceLike
+from tenplug.nn import init
+from tenplug.nn._linear import blank
 from tenplug.nn._module import Module, shown
-from tenplug.nn._parameter import Parameter
+from tenplug.nn._spatial import along
 from tenplug.ops import Tensor, arguments
+from tenplug.ops.windows import Windows
 from tenplug.plugin import DType
-from tenplug.plugin._dtypes import float64, int64
+from tenplug.plugin._dtypes import float64
 from tenplug.plugin._errors import ShapeError
-from tenplug.tensor.grad_mode import no_grad
+from tenplug.plugin._spec import Shape
 from tenplug.tensor.op import Op
-from tenplug.tensor.rules import floating, statistics_dtype
+from tenplug.tensor.rules import integer, statistics_dtype
 
 
 def _over_last_axes(
@@ -67,61 +69,61 @@ def rms_norm(
     return _over_last_axes(ops.norms.RMS_NORM, input, normalized_shape, eps, weight=weight)
 
 
-def batch_norm(
-    input: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float | Tensor = 0.1,
-    eps: float = 1e-5,
-) -> Tensor:
-    """Return `input` with mean 0 and variance 1 in each channel, times `weight`, plus `bias`.
-
-    In training it uses the batch's statistics and moves the running ones towards them by
-    `momentum`. Otherwise it uses the running ones.
-    """
-    op = "batch_norm"
-    shape, eps = arguments.tensor(op, input, "the input").shape, arguments.number(op, "eps", eps, 0)
+def check_channels(op: str, input: Tensor, **vectors: Tensor | None) -> Shape:
+    """Return the shape of an input of (N, C, ...), if each vector has a value per channel."""
+    shape = arguments.tensor(op, input, "the input").shape
     if len(shape) < 2:
         raise ShapeError(f"{op}: expected an input of (N, C, ...), not {shape}.")
-    vectors = {
-        "running_mean": running_mean,
-        "running_var": running_var,
-        "weight": weight,
-        "bias": bias,
-    }
     for name, vector in vectors.items():
         if vector is not None and arguments.tensor(op, vector, name).shape != shape[1:2]:
             raise ShapeError(
                 f"{op}: an input of shape {shape} has {shape[1]} channels, but {name} has"
                 f" shape {vector.shape}."
             )
-    if not training:
-        if running_mean is None or running_var is None:
-            raise ValueError(f"{op}: outside training it needs running_mean and running_var.")
-        channel = (-1, *[1] * (len(shape) - 2))
-        wide = statistics_dtype(input.dtype)
-        scale = (running_var.to(wide) + eps).rsqrt()
-        scale = scale if weight is None else scale * weight
-        out = (input.to(wide) - running_mean.reshape(channel)) * scale.reshape(channel)
-        return (out if bias is None else out + bias.reshape(channel)).to(floating(input.dtype))
-    count = shape[0] * math.prod(shape[2:])
-    if count < 2:
-        raise ShapeError(
-            f"{op}: training needs more than one value per channel, not shape {shape}."
-        )
-    outputs: list[Tensor] = ops.norms.BATCH_NORM.apply(input, weight, bias, eps)
-    out, mean, variance = outputs
-    with no_grad():
-        for running, new in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
-            if running is not None:
-                running.copy_(running.to(new.dtype) * (1 - momentum) + new * momentum)
-    return out
+    return shape
 
 
-class _Normalization(Module):
+def scaled_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """Return (N, C, ...) with each channel times its weight, plus its bias."""
+    x = x if weight is None else x * along(weight, 1, x.ndim)
+    return x if bias is None else x + along(bias, 1, x.ndim)
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Return (N, C, ...) with mean 0 and variance 1 in each sample's groups of channels.
+
+    Each channel is then multiplied by its `weight`, and given its `bias`.
+    """
+    op = "group_norm"
+    shape = check_channels(op, input, weight=weight, bias=bias)
+    if integer(op, "num_groups", num_groups) < 1 or shape[1] % num_groups:
+        raise ShapeError(f"{op}: {num_groups} groups do not divide the channels of {shape}.")
+    wide = arguments.floating(op, input).to(statistics_dtype(input.dtype))
+    rows = wide.reshape(shape[0], num_groups, math.prod(shape[1:]) // num_groups)
+    unit = ops.norms.LAYER_NORM(rows, None, None, arguments.number(op, "eps", eps, 0))
+    return scaled_channels(unit.reshape(shape), weight, bias).to(input.dtype)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Return (N, C, ...) over `(k + alpha * mean square of size neighbouring channels) ** beta`."""
+    op = "local_response_norm"
+    shape, size = check_channels(op, input), arguments.count(op, "size", size, 1)
+    wide = arguments.floating(op, input).to(statistics_dtype(input.dtype))
+    squares = wide.square().reshape(shape[0], 1, shape[1], math.prod(shape[2:]))
+    windows = Windows((size, 1), (1, 1), (size // 2, 0))
+    means = ops.pooling.mean_pool(op, squares, windows, False)[:, 0, : shape[1]].reshape(shape)
+    return (wide / (k + alpha * means) ** beta).to(input.dtype)
+
+
+class Normalization(Module):
     """A layer that may scale and shift its result, at first by one and zero."""
 
     def __init__(
@@ -132,15 +134,19 @@ class _Normalization(Module):
         device: DeviceLike,
         dtype: DType | None,
     ) -> None:
-        self.weight = (
-            Parameter(ops.creation.ones(shape, dtype=dtype, device=device)) if weight else None
-        )
-        self.bias = (
-            Parameter(ops.creation.zeros(shape, dtype=dtype, device=device)) if bias else None
-        )
+        self.weight = blank(shape, device, dtype) if weight else None
+        self.bias = blank(shape, device, dtype) if weight and bias else None
+        Normalization.reset_parameters(self)  # A subclass's own members may not exist yet.
+
+    def reset_parameters(self) -> None:
+        """Set the weight to ones and the bias to zeros."""
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
 
 
-class LayerNorm(_Normalization):
+class LayerNorm(Normalization):
     """See `functional.layer_norm`."""
 
     def __init__(
@@ -154,9 +160,7 @@ class LayerNorm(_Normalization):
     ) -> None:
         self.normalized_shape = arguments.shape("LayerNorm", normalized_shape)
         self.eps, self.elementwise_affine = eps, elementwise_affine
-        super().__init__(
-            self.normalized_shape, elementwise_affine, elementwise_affine and bias, device, dtype
-        )
+        super().__init__(self.normalized_shape, elementwise_affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -165,7 +169,7 @@ class LayerNorm(_Normalization):
         return shown(self, "normalized_shape", "eps", "elementwise_affine")
 
 
-class RMSNorm(_Normalization):
+class RMSNorm(Normalization):
     """See `functional.rms_norm`."""
 
     def __init__(
@@ -187,65 +191,45 @@ class RMSNorm(_Normalization):
         return shown(self, "normalized_shape", "eps", "elementwise_affine")
 
 
-class _BatchNorm(_Normalization):
-    _ranks: tuple[int, ...]
-    _optional = ("num_batches_tracked",)  # Older published checkpoints lack it.
+class GroupNorm(Normalization):
+    """See `functional.group_norm`."""
 
     def __init__(
         self,
-        num_features: int,
+        num_groups: int,
+        num_channels: int,
         eps: float = 1e-5,
-        momentum: float | None = 0.1,
         affine: bool = True,
-        track_running_stats: bool = True,
         device: DeviceLike = None,
         dtype: DType | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        shape = arguments.shape(type(self).__name__, num_features)
-        self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self.affine, self.track_running_stats = affine, track_running_stats
-        super().__init__(shape, affine, affine, device, dtype)
-        buffers = {
-            "running_mean": ops.creation.zeros(shape, dtype=dtype, device=device),
-            "running_var": ops.creation.ones(shape, dtype=dtype, device=device),
-            "num_batches_tracked": ops.creation.zeros((), dtype=int64, device=device),
-        }
-        for name, buffer in buffers.items():
-            self.register_buffer(name, buffer if track_running_stats else None)
+        self.num_groups, self.num_channels = arguments.shape(
+            "GroupNorm", (num_groups, num_channels)
+        )
+        if not num_groups or num_channels % num_groups:
+            raise ValueError(
+                f"GroupNorm: {num_groups} groups do not divide {num_channels} channels."
+            )
+        self.eps, self.affine = eps, affine
+        super().__init__((num_channels,), affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        name = type(self).__name__
-        if arguments.tensor(name, input, "the input").ndim not in self._ranks:
-            ranks = " or ".join(map(str, self._ranks))
-            raise ShapeError(
-                f"{name}: expected an input with {ranks} axes, not shape {input.shape}."
-            )
-        tracking = self.training and self.track_running_stats
-        from_batch = self.training or self.running_mean is None
-        mean, variance = self.running_mean, self.running_var
-        if from_batch and not tracking:
-            mean = variance = None
-        momentum: Any = self.momentum
-        if tracking and momentum is None:  # The plain average of all batches so far.
-            momentum = 1 / (self.num_batches_tracked + 1).to(self.running_mean.dtype)
-        out = batch_norm(
-            input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps
-        )
-        if tracking:
-            self.num_batches_tracked.add_(1)
-        return out
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
-        return shown(self, "num_features", "eps", "momentum", "affine", "track_running_stats")
+        return shown(self, "num_groups", "num_channels", "eps", "affine")
 
 
-class BatchNorm1d(_BatchNorm):
-    """Batch normalisation of (N, C) or (N, C, L); see `functional.batch_norm`."""
+class LocalResponseNorm(Module):
+    """See `functional.local_response_norm`."""
 
-    _ranks = (2, 3)
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
 
+    def forward(self, input: Tensor) -> Tensor:
+        return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
-class BatchNorm2d(_BatchNorm):
-    """Batch normalisation of (N, C, H, W); see `functional.batch_norm`."""
-
-    _ranks = (4,)
+    def extra_repr(self) -> str:
+        return shown(self, "size", "alpha", "beta", "k")

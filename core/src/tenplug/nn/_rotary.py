@@ -8,7 +8,7 @@ from tenplug.nn._module import Module, shown
 from tenplug.ops import Tensor, arguments
 from tenplug.plugin import DType
 from tenplug.plugin._dtypes import float32
-from tenplug.plugin._errors import DTypeError, ShapeError
+from tenplug.plugin._errors import ShapeError
 from tenplug.tensor.rules import integer, statistics_dtype, stretches
 
 
@@ -22,9 +22,7 @@ def rotary_embedding(
     2i + 1, as in GPT-J. Features from 2P on stay as they are.
     """
     op = "rotary_embedding"
-    if not arguments.tensor(op, input, "the input").dtype.floating:
-        raise DTypeError(f"{op}: the input must be floating point, not {input.dtype}.")
-    shape, table = input.shape, arguments.tensor(op, cos, "cos").shape
+    shape, table = arguments.floating(op, input).shape, arguments.tensor(op, cos, "cos").shape
     fits = shape and table and 2 * table[-1] <= shape[-1] and stretches(table[:-1], shape[:-1])
     if arguments.tensor(op, sin, "sin").shape != table or not fits:
         raise ShapeError(

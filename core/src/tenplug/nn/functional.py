@@ -1,39 +1,187 @@
 """Layers, activations and losses as functions, with PyTorch's names and arguments."""
 
+from tenplug.nn._adaptive_pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
 from tenplug.nn._attention import scaled_dot_product_attention
-from tenplug.nn._convolution import conv2d
-from tenplug.nn._dropout import dropout
-from tenplug.nn._linear import embedding
-from tenplug.nn._losses import cross_entropy, mse_loss
-from tenplug.nn._normalization import batch_norm, layer_norm, rms_norm
-from tenplug.nn._pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from tenplug.nn._batch_norm import batch_norm, instance_norm
+from tenplug.nn._class_losses import cross_entropy, multi_margin_loss, nll_loss
+from tenplug.nn._convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from tenplug.nn._ctc import ctc_loss
+from tenplug.nn._distances import cosine_similarity, normalize, pairwise_distance
+from tenplug.nn._dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
+from tenplug.nn._embedding import embedding, embedding_bag
+from tenplug.nn._interpolation import interpolate
+from tenplug.nn._linear import bilinear
+from tenplug.nn._losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    gaussian_nll_loss,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    multilabel_soft_margin_loss,
+    poisson_nll_loss,
+    smooth_l1_loss,
+    soft_margin_loss,
+)
+from tenplug.nn._margin_losses import (
+    cosine_embedding_loss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    triplet_margin_loss,
+    triplet_margin_with_distance_loss,
+)
+from tenplug.nn._normalization import group_norm, layer_norm, local_response_norm, rms_norm
+from tenplug.nn._pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
+)
+from tenplug.nn._rearranging import fold, pixel_shuffle, pixel_unshuffle, unfold
 from tenplug.nn._rotary import rotary_embedding
-from tenplug.ops.activations import gelu, leaky_relu, relu, sigmoid, silu
-from tenplug.ops.maths import tanh
+from tenplug.ops.activations import gelu, relu, sigmoid, silu
+from tenplug.ops.composed_activations import (
+    celu,
+    elu,
+    glu,
+    gumbel_softmax,
+    hardshrink,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    logsigmoid,
+    mish,
+    prelu,
+    relu6,
+    selu,
+    softmin,
+    softplus,
+    softshrink,
+    softsign,
+    tanhshrink,
+    threshold,
+)
+from tenplug.ops.gathering import one_hot
 from tenplug.ops.matmul import linear
+from tenplug.ops.padding import pad
 from tenplug.ops.softmax import log_softmax, softmax
+from tenplug.ops.trigonometry import tanh
 
 __all__ = [
+    "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "alpha_dropout",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
+    "bilinear",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "celu",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "cosine_embedding_loss",
+    "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "elu",
     "embedding",
+    "embedding_bag",
+    "fold",
+    "gaussian_nll_loss",
     "gelu",
+    "glu",
+    "group_norm",
+    "gumbel_softmax",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "hinge_embedding_loss",
+    "huber_loss",
+    "instance_norm",
+    "interpolate",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log_softmax",
+    "logsigmoid",
+    "margin_ranking_loss",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+    "mish",
     "mse_loss",
+    "multi_margin_loss",
+    "multilabel_soft_margin_loss",
+    "nll_loss",
+    "normalize",
+    "one_hot",
+    "pad",
+    "pairwise_distance",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "poisson_nll_loss",
+    "prelu",
     "relu",
+    "relu6",
     "rms_norm",
     "rotary_embedding",
     "scaled_dot_product_attention",
+    "selu",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
+    "soft_margin_loss",
     "softmax",
+    "softmin",
+    "softplus",
+    "softshrink",
+    "softsign",
     "tanh",
+    "tanhshrink",
+    "threshold",
+    "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
+    "unfold",
 ]

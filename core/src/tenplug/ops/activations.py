@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""The activation functions that backends have kernels for."""
 
 from __future__ import annotations
 
@@ -24,14 +24,6 @@ _RELU = Op(
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `maximum(input, 0)`."""
     return ops.autograd.update(_RELU, arguments.tensor("relu", input)) if inplace else _RELU(input)
-
-
-def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    """Return `input` where it is positive, and `negative_slope` times it elsewhere."""
-    x = arguments.tensor("leaky_relu", input)
-    slope = arguments.number("leaky_relu", "negative_slope", negative_slope)
-    out = ops.comparisons.where(x > 0, x, x * slope)
-    return x.copy_(out) if inplace else out
 
 
 _SIGMOID = Op(
@@ -90,6 +82,5 @@ _GELU_TANH = Op(
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """Return `input` times the normal distribution function of it, or its "tanh" approximation."""
-    if approximate not in ("none", "tanh"):
-        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}.")
+    arguments.choice("gelu", "approximate", approximate, ("none", "tanh"))
     return _GELU(input) if approximate == "none" else _GELU_TANH(input)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenplug.plugin import DTYPES, DType
@@ -38,6 +38,23 @@ def count(op: str, name: str, value: Any, least: int = 0) -> int:
     if found < least:
         raise ValueError(f"{op}: {name} must be at least {least}, not {found}.")
     return found
+
+
+def floating(op: str, x: object, name: str = "the input") -> Tensor:
+    """Return `x` if it is a tensor of real floating-point numbers."""
+    found = tensor(op, x, name)
+    if not found.dtype.floating:
+        raise DTypeError(f"{op}: {name} must be floating point, not {found.dtype}.")
+    return found
+
+
+def choice(op: str, name: str, value: str, choices: Sequence[str]) -> str:
+    """Return `value` if it is one of `choices`."""
+    if value not in choices:
+        *others, last = map(repr, choices)
+        listed = f"{', '.join(others)} or {last}" if others else last
+        raise ValueError(f"{op}: {name} must be {listed}, not {value!r}.")
+    return value
 
 
 def speaking_as(op: str, function: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -77,14 +94,13 @@ def check_limits(op: str, sizes: Shape) -> None:
         raise ShapeError(f"{op}: shape {sizes} is too large: the limit is 2**60 elements.")
 
 
-def pair(op: str, name: str, value: Any, least: int) -> tuple[int, int]:
-    """Return one integer or two as (height, width)."""
+def per_axis(op: str, name: str, value: Any, rank: int, least: int) -> Shape:
+    """Return one integer, or one for each of `rank` spatial axes, as the latter."""
     found = integers(op, name, value)
-    if len(found) not in (1, 2) or not least <= min(found) <= max(found) < 2**31:
-        raise ValueError(
-            f"{op}: {name} must be one or two integers from {least} up, not {value!r}."
-        )
-    return found[0], found[-1]
+    if len(found) not in (1, rank) or not least <= min(found) <= max(found) < 2**31:
+        count = ("an integer", "one or two integers", "one or three integers")[rank - 1]
+        raise ValueError(f"{op}: {name} must be {count} from {least} up, not {value!r}.")
+    return found if len(found) == rank else found * rank
 
 
 def number(op: str, name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:

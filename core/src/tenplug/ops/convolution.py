@@ -1,11 +1,12 @@
-"""Two-dimensional convolution."""
+"""Convolution. Backends see the two-dimensional kind alone; the others are arranged as that."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from tenplug.ops.windows import Windows
+from tenplug import ops
+from tenplug.ops.windows import Windows, checked
 from tenplug.plugin._errors import ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor.op import Op
@@ -42,7 +43,8 @@ def _rule(
 
 
 def _backward_rule(grad: Type, other: Type, shape: Shape, *geometry: Any) -> Typing:
-    return Typing(cast_to(grad.dtype, grad, other), [Type(shape, grad.dtype)])
+    dtype = common_floating(input=grad, weight=other)
+    return Typing(cast_to(dtype, grad, other), [Type(shape, dtype)])
 
 
 def _grouped(x: Tensor, groups: int) -> Tensor:
@@ -97,9 +99,35 @@ def _backward_weight(
     return (_grouped(grad, groups) @ _grouped(columns, groups).mT).sum(0).reshape(shape)
 
 
-_BACKWARD_INPUT = Op("conv2d_backward_input", _backward_rule, None, _backward_input)
-_BACKWARD_WEIGHT = Op("conv2d_backward_weight", _backward_rule, None, _backward_weight)
-CONV2D = Op(
+# The three ops are the three ways to leave one factor out of a trilinear form, so the gradient of
+# each is the other two.
+_BACKWARD_INPUT: Op = Op(
+    "conv2d_backward_input",
+    _backward_rule,
+    (
+        lambda outer, weight, stride, padding, dilation, groups: CONV2D(
+            outer, weight, None, stride, padding, dilation, groups
+        ),
+        lambda outer, grad, shapes, stride, padding, dilation, groups: _BACKWARD_WEIGHT(
+            grad, outer, shapes[1], stride, padding, dilation, groups
+        ),
+    ),
+    _backward_input,
+)
+_BACKWARD_WEIGHT: Op = Op(
+    "conv2d_backward_weight",
+    _backward_rule,
+    (
+        lambda outer, x, stride, padding, dilation, groups: CONV2D(
+            x, outer, None, stride, padding, dilation, groups
+        ),
+        lambda outer, grad, shapes, stride, padding, dilation, groups: _BACKWARD_INPUT(
+            grad, outer, shapes[1], stride, padding, dilation, groups
+        ),
+    ),
+    _backward_weight,
+)
+CONV2D: Op = Op(
     "conv2d",
     _rule,
     (
@@ -113,3 +141,65 @@ CONV2D = Op(
     ),
     _conv2d,
 )
+
+
+def convolve(
+    op: str, x: Tensor, weight: Tensor, bias: Tensor | None, windows: Windows, groups: int
+) -> Tensor:
+    """Return the convolution of a batch with one, two or three spatial axes."""
+    attrs = (*windows.plane()[1:], groups)
+    if x.ndim == 4:
+        return CONV2D(x, weight, bias, *attrs)
+    # The op would complain of shapes that the caller has never seen.
+    types = [None if each is None else Type(each.shape, each.dtype) for each in (x, weight, bias)]
+    batch, filters, *counts = checked(op, _rule, *types, *windows[1:], groups).outputs[0].shape
+    if x.ndim == 3:
+        return CONV2D(x.unsqueeze(2), weight.unsqueeze(2), bias, *attrs).squeeze(2)
+    # Each slice of the result is a sample, and the slices that it reads are further channels.
+    slabs = windows.depth(3).unfold(x, (counts[0], *x.shape[3:]))
+    planes = slabs.permute(0, 3, 1, 2, 4, 5).flatten(2, 3).flatten(0, 1)
+    out = CONV2D(planes, weight.flatten(1, 2), bias, *attrs)
+    return out.reshape(batch, counts[0], filters, *counts[1:]).transpose(1, 2)
+
+
+def transposed_sizes(sizes: Shape, windows: Windows) -> Shape:
+    """Return the smallest image in which `sizes` windows fit."""
+    return tuple(
+        (count - 1) * stride - 2 * padding + dilation * (kernel - 1) + 1
+        for count, kernel, stride, padding, dilation in zip(sizes, *windows, strict=True)
+    )
+
+
+def convolve_transposed(
+    op: str, x: Tensor, weight: Tensor, windows: Windows, extra: Shape, groups: int
+) -> Tensor:
+    """Return the transpose of `convolve`, with `extra` elements at the end of each spatial axis."""
+    if x.shape[1] != weight.shape[0] or weight.shape[0] % groups or 0 in weight.shape:
+        raise ShapeError(
+            f"{op}: an input of shape {x.shape} does not fit a weight of shape {weight.shape},"
+            f" which is (in_channels, out_channels / groups, ...), with groups={groups}."
+        )
+    least = transposed_sizes(x.shape[2:], windows)
+    sizes = tuple(size + more for size, more in zip(least, extra, strict=True))
+    if any(size < 1 for size in (*sizes, *x.shape[2:])):
+        raise ShapeError(
+            f"{op}: an input of shape {x.shape} with padding {windows.padding} would give an"
+            f" output of size {sizes}."
+        )
+    for axis, (more, stride) in enumerate(zip(extra, windows.stride, strict=True), 2):
+        if more >= stride:  # There is room for further windows, which kernels expect to be given.
+            shape = (*x.shape[:axis], more // stride, *x.shape[axis + 1 :])
+            blank = ops.creation.zeros(shape, dtype=x.dtype, device=x.device)
+            x = ops.joining.concat([x, blank], axis)
+    attrs = (*windows.plane()[1:], groups)
+    batch, channels = x.shape[0], weight.shape[1] * groups
+    if x.ndim == 4:
+        return _BACKWARD_INPUT(x, weight, (batch, channels, *sizes), *attrs)
+    if x.ndim == 3:
+        shape = (batch, channels, 1, *sizes)
+        return _BACKWARD_INPUT(x.unsqueeze(2), weight.unsqueeze(2), shape, *attrs).squeeze(2)
+    slices, taps = x.shape[2], weight.shape[2]
+    shape = (batch * slices, channels * taps, *sizes[1:])
+    planes = _BACKWARD_INPUT(x.transpose(1, 2).flatten(0, 1), weight.flatten(1, 2), shape, *attrs)
+    slabs = planes.reshape(batch, slices, channels, taps, *sizes[1:]).permute(0, 2, 3, 1, 4, 5)
+    return windows.depth(3).fold(slabs, (batch, channels, *sizes)).contiguous()

@@ -1,19 +1,22 @@
-"""Sliding windows over the last two axes: what convolution and pooling decompose into."""
+"""Sliding windows over an (N, C, ...) image: what convolution and pooling decompose into."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from tenplug import ops
-from tenplug.plugin._errors import ShapeError
+from tenplug.plugin._errors import DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor.tensor import Tensor
 
+_POINT = (1, 1, 0, 1)
+"""The kernel, stride, padding and dilation that leave an axis as it is."""
+
 
 class Windows(NamedTuple):
-    """The geometry of the windows; each field is (height, width)."""
+    """The geometry of the windows; each field has one number for each spatial axis."""
 
     kernel: Shape
     stride: Shape
@@ -21,7 +24,7 @@ class Windows(NamedTuple):
     dilation: Shape = (1, 1)
 
     def counts(self, image: Shape, ceil_mode: bool = False) -> Shape:
-        """Return how many windows fit along each axis of an (N, C, H, W) image."""
+        """Return how many windows fit along each spatial axis of an image."""
         counts = []
         for size, kernel, stride, padding, dilation in zip(image[2:], *self, strict=True):
             room = size + 2 * padding - dilation * (kernel - 1) - 1
@@ -36,6 +39,17 @@ class Windows(NamedTuple):
             counts.append(count)
         return tuple(counts)
 
+    def plane(self) -> Windows:
+        """Return the geometry along the last two axes. A line becomes a plane of height 1."""
+        return Windows(*[(unit, *each)[-2:] for unit, each in zip(_POINT, self, strict=True)])
+
+    def depth(self, rank: int) -> Windows:
+        """Return the geometry along the first axis, for an image with `rank` spatial axes."""
+        rest = rank - 1
+        return Windows(
+            *[(each[0], *[unit] * rest) for unit, each in zip(_POINT, self, strict=True)]
+        )
+
     def _canvas(
         self, like: Tensor, image: Shape, counts: Shape, fill: float
     ) -> tuple[Tensor, Tensor]:
@@ -47,8 +61,8 @@ class Windows(NamedTuple):
             )
         ]
         canvas = ops.creation.full((*image[:2], *sizes), fill, dtype=like.dtype, device=like.device)
-        top, left = self.padding
-        return canvas, canvas[..., top : top + image[2], left : left + image[3]]
+        inside = [slice(pad, pad + size) for pad, size in zip(self.padding, image[2:], strict=True)]
+        return canvas, canvas[..., *inside]
 
     def _taps(self, canvas: Tensor, counts: Shape) -> Iterator[Tensor]:
         """Yield, for each position in the kernel, the view of that element of every window."""
@@ -59,7 +73,7 @@ class Windows(NamedTuple):
             ]
             for count, kernel, stride, _, dilation in zip(counts, *self, strict=True)
         ]
-        return (canvas[..., rows, columns] for rows, columns in itertools.product(*axes))
+        return (canvas[..., *tap] for tap in itertools.product(*axes))
 
     def unfold(self, x: Tensor, counts: Shape, fill: float = 0) -> Tensor:
         """Return the windows of `x` as (N, C, kernel positions, *counts)."""
@@ -74,3 +88,11 @@ class Windows(NamedTuple):
         for tap, values in zip(self._taps(canvas, counts), windows.unbind(2), strict=True):
             tap += values
         return inside
+
+
+def checked(op: str, rule: Callable[..., Any], *args: Any) -> Any:
+    """Call a shape rule outside an `Op`, and put the name of `op` before its errors as one does."""
+    try:
+        return rule(*args)
+    except (ShapeError, DTypeError) as error:
+        raise type(error)(f"{op}: {error}") from None
