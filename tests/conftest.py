@@ -1,11 +1,13 @@
 """Tests run on the backend that TENPLUG_BACKEND names, and ignore the user's own settings."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import textwrap
+import traceback
 import warnings
 from pathlib import Path
 
@@ -68,3 +70,24 @@ def examples(program, tmp_path, monkeypatch):
     return lambda page: program(
         "".join(re.findall(r"```python\n(.*?)```", (root / page).read_text(), re.DOTALL))
     )
+
+
+@pytest.fixture
+def no_host_reads(monkeypatch):
+    """Return a scope in which reading a tensor fails, unless the host stands in for a kernel."""
+    from tenplug.tensor import host
+
+    read = host.read
+
+    def guarded(x):
+        callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
+        assert "_execute" in callers, "a tensor was read on the host"
+        return read(x)
+
+    @contextlib.contextmanager
+    def scope():
+        with monkeypatch.context() as patch:
+            patch.setattr(host, "read", guarded)
+            yield
+
+    return scope

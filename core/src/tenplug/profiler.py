@@ -8,8 +8,9 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from tenplug.hal import _context
 from tenplug.hal._memory import format_bytes
@@ -52,10 +53,11 @@ class profile:
         self.events: list[OpEvent] = []
         self.fallbacks: Counter[str] = Counter()
         self._began = time.perf_counter()
-        self._outer: profile | None = None
+        self._outer: Any = None
 
     def __enter__(self) -> Self:
-        self._outer = _context.current().observer
+        if (outer := _context.current().observer) is not self:
+            self._outer = outer
         _context.enter("observer", self)
         return self
 
@@ -63,34 +65,32 @@ class profile:
         _context.leave("observer")
 
     def _observe(self, plan: Plan, targets: Targets, run: Callable[[], Outputs]) -> Outputs:
-        inner, stream = _Inside(), current_stream(plan.device)
+        if self._outer is None:
+            return self._timed(plan, targets, run)
+        # The scope around this one, such as `detect_anomaly`, must still see every op.
+        timed = partial(self._timed, plan, targets, run)
+        outputs: Outputs = self._outer._observe(plan, targets, timed)
+        return outputs
+
+    def _timed(self, plan: Plan, targets: Targets, run: Callable[[], Outputs]) -> Outputs:
+        around = _context.current().observer
+        inner = _Inside(around if isinstance(around, _Inside) else None)
+        stream = current_stream(plan.device)
         stream.synchronize()
         _context.enter("observer", inner)
         try:
             start = time.perf_counter()
-            outputs = inner._observe(plan, targets, run)
+            outputs = run()
             stream.synchronize()
             seconds = time.perf_counter() - start
         finally:
             _context.leave("observer")
         shapes = [spec.shape for spec in plan.inputs if spec]
         nbytes = 0 if targets else sum(spec.nbytes for spec in plan.outputs if spec)
-        listener: profile | None = self
-        while listener:
-            since = start - listener._began
-            event = OpEvent(
-                plan.op.name,
-                str(plan.device),
-                shapes,
-                plan.kind,
-                since,
-                seconds,
-                nbytes,
-                threading.get_native_id(),
-            )
-            listener.events.append(event)
-            listener.fallbacks.update(inner.fallbacks)
-            listener = listener._outer if listener._outer is not self else None
+        call = plan.op.name, str(plan.device), shapes, plan.kind
+        since, thread = start - self._began, threading.get_native_id()
+        self.events.append(OpEvent(*call, since, seconds, nbytes, thread))
+        self.fallbacks.update(inner.fallbacks + [plan.op.name] * (plan.kind == "host"))
         return outputs
 
     def table(self, limit: int | None = None) -> str:
@@ -150,10 +150,11 @@ class profile:
 class _Inside:
     """Watches the ops within an op, only for their fallbacks."""
 
-    def __init__(self) -> None:
+    def __init__(self, outer: _Inside | None) -> None:
+        self.outer = outer
         self.fallbacks: list[str] = []
 
     def _observe(self, plan: Plan, targets: Targets, run: Callable[[], Outputs]) -> Outputs:
         if plan.kind == "host":
             self.fallbacks.append(plan.op.name)
-        return run()
+        return run() if self.outer is None else self.outer._observe(plan, targets, run)

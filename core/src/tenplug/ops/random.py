@@ -88,13 +88,17 @@ class Generator:
             raise ShapeError(
                 f"set_state: expected int64 of shape (2,), not {state.dtype} {state.shape}."
             )
-        seed, counter = state.to(self.device)
-        with self._turn():
-            self._seed.copy_(seed)
-            self._counter.copy_(counter)
+        self._rewind(state.to(self.device))
         if current().tracer is None:
             self._unseeded_in = None
         return self
+
+    def _rewind(self, state: Tensor) -> None:
+        """Go to `state`. A generator without a seed still takes a new one in a forked child."""
+        seed, counter = state
+        with self._turn():
+            self._seed.copy_(seed)
+            self._counter.copy_(counter)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
