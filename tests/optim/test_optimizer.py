@@ -95,8 +95,10 @@ def test_a_momentum_that_pytorch_saved_is_kept():
 
 def test_options_that_would_be_ignored_are_refused():
     params = [nn.Parameter(tp.zeros(()))]
-    with pytest.raises(ValueError, match="maximize is not supported"):
-        optim.Adam([{"params": params, "maximize": True}])
+    with pytest.raises(ValueError, match="nesterov is not supported"):
+        optim.Adam([{"params": params, "nesterov": True}])
+    with pytest.raises(TypeError, match="Adam: there is no option 'momentum'"):
+        optim.Adam(params, momentum=0.9)
     with pytest.raises(tp.StateDictError, match="option betas is missing"):
         optim.Adam(params).load_state_dict(optim.SGD(params).state_dict())
 
@@ -106,3 +108,25 @@ def test_a_group_may_be_a_plain_dict():
     optimizer = optim.SGD([param])
     optimizer.param_groups[0] = {"params": [param], "lr": 2}
     assert stepped(optimizer, param) == -2
+
+
+def test_loading_keeps_the_state_tensors_and_spares_an_earlier_state_dict():
+    param = nn.Parameter(tp.zeros(()))
+    optimizer = optim.SGD([param], lr=1, momentum=0.5)
+    fresh, velocity = (
+        copy.deepcopy(optimizer.state_dict()),
+        optimizer.state[param]["momentum_buffer"],
+    )
+    stepped(optimizer, param)
+    earlier = optimizer.state_dict()
+    optimizer.load_state_dict(fresh)
+    assert optimizer.state[param]["momentum_buffer"] is velocity
+    assert (velocity.item(), earlier["state"][0]["momentum_buffer"].item()) == (0, 1)
+
+
+def test_an_option_that_is_switched_on_later_gets_its_state():
+    param = nn.Parameter(tp.zeros(()))
+    optimizer = optim.RMSprop([param], lr=1, alpha=0, eps=0)
+    stepped(optimizer, param)
+    optimizer.param_groups[0]["momentum"] = 0.5
+    assert [stepped(optimizer, param) for _ in range(2)] == [-2, -3.5]

@@ -1,35 +1,22 @@
-"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
+"""Adam (Kingma and Ba, 2015), AdamW (Loshchilov and Hutter, 2019) and LAMB (You et al., 2020)."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
 from tenplug import ops
 from tenplug.ops import Tensor, arguments
-from tenplug.optim._optimizer import Group, Optimizer, Params, State
+from tenplug.ops.optimizers import adam_direction, moving_average
+from tenplug.optim._group import Group
+from tenplug.optim._optimizer import Hints, Optimizer, Params, State, decayed
 
 
-class Adam(Optimizer):
-    """Adam. Its weight decay is added to the gradient."""
-
-    _decoupled = False
-
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-    ) -> None:
-        super().__init__(
-            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        )
+class _TwoMoments(Optimizer):
+    """What keeps moving averages of the gradient and of its square."""
 
     def _check(self, options: Mapping[str, Any]) -> None:
-        for name in ("eps", "weight_decay"):
-            arguments.number(self._name, name, options[name], 0)
+        self._check_numbers(options, "lr", "eps", "weight_decay")
         betas = options["betas"]
         if (
             not isinstance(betas, tuple | list)
@@ -39,19 +26,57 @@ class Adam(Optimizer):
             raise ValueError(f"{self._name}: betas must be two numbers in [0, 1), not {betas!r}.")
 
     def _moments(self, group: Group) -> tuple[str, ...]:
-        return "exp_avg", "exp_avg_sq"
+        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group.get("amsgrad") else 2]
+
+    def _betas(self, param: Tensor, group: Group) -> tuple[float | Tensor, float]:
+        first, second = map(float, group["betas"])
+        return group.tensor_for("betas", param) if "betas" in group.varying else first, second
+
+
+class Adam(_TwoMoments):
+    """Adam. Its weight decay is added to the gradient, unless it is decoupled as in `AdamW`.
+
+    With `amsgrad` (Reddi et al., 2018), steps are scaled by the largest mean square so far.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+        **hints: Unpack[Hints],
+    ) -> None:
+        numbers = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        switches = {"amsgrad": amsgrad, "maximize": maximize}
+        switches["decoupled_weight_decay"] = decoupled_weight_decay
+        super().__init__(params, numbers | switches, **hints)
+
+    def _operands(self, param: Tensor, state: State, group: Group) -> tuple[Any, ...]:
+        tensors = state["exp_avg"], state["exp_avg_sq"], group.rate_for(param), state["step"]
+        numbers = *self._betas(param, group), float(group["eps"]), float(group["weight_decay"])
+        # AdamW stays AdamW when it continues from the state of an Adam.
+        return *tensors, *numbers, isinstance(self, AdamW) or bool(group["decoupled_weight_decay"])
 
     def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        moments = state["exp_avg"], state["exp_avg_sq"]
-        inputs = param, grad, *moments, group.rate_for(param), state["step"]
-        scalars = map(float, (*group["betas"], group["eps"], group["weight_decay"]))
-        ops.optimizers.ADAM_STEP.into((param, *moments), *inputs, *scalars, self._decoupled)
+        if group["amsgrad"] or "betas" in group.varying:  # The fused op does neither.
+            super()._update(param, grad, state, group)
+        else:
+            rest = self._operands(param, state, group)
+            ops.optimizers.ADAM_STEP.into((param, *rest[:2]), param, grad, *rest)
+
+    def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> Sequence[Tensor]:
+        peak = state["max_exp_avg_sq"] if group["amsgrad"] else None
+        return ops.optimizers.adam(param, grad, *(*self._operands(param, state, group), peak))
 
 
 class AdamW(Adam):
     """Adam whose weight decay shrinks the parameters directly."""
-
-    _decoupled = True
 
     def __init__(
         self,
@@ -60,5 +85,43 @@ class AdamW(Adam):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        **hints: Unpack[Hints],
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay)
+        options = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True, **hints)
+
+
+class LAMB(_TwoMoments):
+    """AdamW for large batches: each tensor moves by `lr` times its own norm.
+
+    A tensor whose norm is zero, or whose update has a norm of zero, takes AdamW's step.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 1e-2,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        numbers = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, {**numbers, "maximize": maximize})
+
+    def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> Sequence[Tensor]:
+        beta1, beta2 = self._betas(param, group)
+        average = moving_average(state["exp_avg"], grad, beta1)
+        square = moving_average(state["exp_avg_sq"], grad * grad, beta2)
+        direction = adam_direction(average, square, state["step"], beta1, beta2, group["eps"])
+        direction = decayed(param, direction, group)
+        size, length = ops.clipping.norm(param), ops.clipping.norm(direction)
+        measured = (size > 0) & (length > 0)
+        trust = ops.comparisons.where(measured, size, 1) / ops.comparisons.where(
+            measured, length, 1
+        )
+        return param - group.rate_for(param) * trust * direction, average, square

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
 from tenplug import ops
-from tenplug.ops import Tensor, arguments
-from tenplug.optim._optimizer import Group, Optimizer, Params, State
+from tenplug.ops import Tensor
+from tenplug.optim._group import Group
+from tenplug.optim._optimizer import Hints, Optimizer, Params, State
 
 
 class SGD(Optimizer):
@@ -21,29 +22,36 @@ class SGD(Optimizer):
         dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        **hints: Unpack[Hints],
     ) -> None:
-        super().__init__(
-            params,
-            {
-                "lr": lr,
-                "momentum": momentum,
-                "dampening": dampening,
-                "weight_decay": weight_decay,
-                "nesterov": nesterov,
-            },
-        )
+        numbers = {"momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        switches = {"nesterov": nesterov, "maximize": maximize}
+        super().__init__(params, {"lr": lr, **numbers, **switches}, **hints)
 
     def _check(self, options: Mapping[str, Any]) -> None:
-        for name in ("momentum", "dampening", "weight_decay"):
-            arguments.number("SGD", name, options[name], 0)
+        self._check_numbers(options, "lr", "momentum", "dampening", "weight_decay")
         if options["nesterov"] and (not options["momentum"] or options["dampening"]):
             raise ValueError("SGD: nesterov needs a momentum, and no dampening.")
 
     def _moments(self, group: Group) -> tuple[str, ...]:
         return ("momentum_buffer",) if group["momentum"] else ()
 
+    def _operands(
+        self, param: Tensor, state: State, group: Group, momentum: Any
+    ) -> tuple[Any, ...]:
+        tensors = state.get("momentum_buffer"), group.rate_for(param), state.get("step")
+        decay, dampening = float(group["weight_decay"]), float(group["dampening"])
+        return *tensors, decay, momentum, dampening, bool(group["nesterov"])
+
     def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        velocity = state.get("momentum_buffer")
-        inputs = param, grad, velocity, group.rate_for(param), state.get("step")
-        scalars = map(float, (group["weight_decay"], group["momentum"], group["dampening"]))
-        ops.optimizers.SGD_STEP.into((param, velocity), *inputs, *scalars, bool(group["nesterov"]))
+        if "momentum" in group.varying:  # The fused op takes it as a number.
+            super()._update(param, grad, state, group)
+        else:
+            rest = self._operands(param, state, group, float(group["momentum"]))
+            ops.optimizers.SGD_STEP.into((param, rest[0]), param, grad, *rest)
+
+    def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> Sequence[Tensor]:
+        rest = self._operands(param, state, group, group.tensor_for("momentum", param))
+        return [x for x in ops.optimizers.sgd(param, grad, *rest) if x is not None]
