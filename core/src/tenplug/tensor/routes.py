@@ -108,10 +108,15 @@ def decomposed(decomposition: Callable[..., Any], outputs: Specs) -> Route:
         return result
 
     def route(args: Sequence[Any], targets: Targets, stream: NativeStream) -> Outputs:
+        casting = _context.current().autocast is not None  # As when an op writes in place.
         _context.enter("grad", False)
         try:
+            if casting:
+                _context.enter("autocast", None)
             results = as_outputs(decomposition(*args))
         finally:
+            if casting:
+                _context.leave("autocast")
             _context.leave("grad")
         pairs = zip(results, outputs, strict=True)
         return _deliver([spec and fresh(out, spec, args, stream) for out, spec in pairs], targets)
