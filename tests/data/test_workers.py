@@ -1,5 +1,6 @@
 """These run as `python -c`, which like a notebook has no importable `__main__`."""
 
+import re
 import textwrap
 
 import pytest
@@ -69,3 +70,86 @@ def test_workers_end_when_the_loop_is_left(with_noise):
         print([len(multiprocessing.connection.wait([each], 60)) for each in waiting])
     """
     assert with_noise(source) == "[1, 1]"
+
+
+def test_workers_share_out_a_stream_and_may_persist(with_noise):
+    source = """
+        class Shards(tp.data.IterableDataset):
+            def __iter__(self):
+                worker = tp.data.get_worker_info()
+                for index in range(worker.id, 5 + 4 * worker.id, worker.num_workers):
+                    yield index, self.mark, os.getpid(), np.random.rand()
+
+        def mark(number):
+            tp.data.get_worker_info().dataset.mark = number
+
+        for persistent in (False, True):
+            loader = DataLoader(
+                Shards(), 2, num_workers=2, worker_init_fn=mark, persistent_workers=persistent
+            )
+            fields = [sum(field, []) for field in zip(*epoch(loader), *epoch(loader))]
+            print(fields[0][7:], fields[1][7:], *[len(set(field)) for field in fields[2:]])
+        print(tp.data.get_worker_info())
+    """
+    order = "[0, 2, 1, 3, 4, 5, 7] [0, 0, 1, 1, 0, 1, 1]"
+    assert with_noise(source).splitlines() == [f"{order} 4 14", f"{order} 2 14", "None"]
+
+
+def test_no_failure_of_a_worker_is_a_hang(with_noise):
+    source = """
+        import multiprocessing, signal
+
+        class Odd(Exception):
+            def __init__(self, a, b):
+                super().__init__(a)
+
+        def odd(_):
+            raise Odd("does not unpickle", 2)
+
+        for options in (
+            dict(collate_fn=odd),
+            dict(collate_fn=lambda batch: 1 / 0),
+            dict(worker_init_fn=lambda number: [][number]),
+            dict(collate_fn=lambda batch: (x for x in batch)),
+            dict(collate_fn=lambda batch: os.kill(os.getpid(), signal.SIGKILL)),
+            dict(collate_fn=lambda batch: time.sleep(600), timeout=0.1),
+        ):
+            try:
+                list(DataLoader(Noise(), num_workers=2, **options))
+            except Exception as error:
+                story = " ".join([str(error), *getattr(error, "__notes__", [])])
+                print(type(error).__name__, len(multiprocessing.active_children()), repr(story))
+    """
+    expected = [
+        "RuntimeError 0 .*in odd.*Odd: does not unpickle",
+        "ZeroDivisionError 0 .*worker 0 failed.*in <lambda>",
+        "IndexError 0 ",
+        "TypeError 0 .*cannot pickle 'generator'",
+        "RuntimeError 0 .*worker 0 got signal 9 .*lack of memory",
+        "RuntimeError 0 .*worker 0 gave no batch within 0.1 seconds",
+    ]
+    for pattern, line in zip(expected, with_noise(source).splitlines(), strict=True):
+        assert re.match(pattern, line)
+
+
+def test_tasks_and_batches_larger_than_a_pipe_get_through_and_exit_is_clean(with_noise):
+    source = """
+        loader = DataLoader(range(10**6), 250_000, num_workers=1, collate_fn=np.array)
+        print([int(batch[-1]) for batch in loader])
+        abandoned = iter(loader)
+        next(abandoned)
+    """
+    assert with_noise(source) == "[249999, 499999, 749999, 999999]"
+
+
+def test_forked_servers_without_a_seed_shuffle_differently(with_noise):
+    source = """
+        loader = DataLoader(range(30), 30, shuffle=True)
+        list(loader)
+        for _ in range(3):
+            if os.fork() == 0:
+                print(next(iter(loader)).tolist(), flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    assert len(set(with_noise(source).splitlines())) == 3

@@ -17,6 +17,8 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
     Strings stay a list.
     """
+    if not len(batch):
+        raise ValueError("default_collate: there are no samples to stack.")
     first = batch[0]
     if isinstance(first, str | bytes):
         return list(batch)
@@ -35,6 +37,20 @@ def default_collate(batch: Sequence[Any]) -> Any:
             raise ShapeError(
                 f"default_collate: samples of the lengths {sorted(lengths)} do not stack."
             )
-        fields = [default_collate(field) for field in zip(*batch, strict=True)]
-        return type(first)(*fields) if hasattr(first, "_fields") else fields
+        return _like(first, [default_collate(field) for field in zip(*batch, strict=True)])
     raise TypeError(f"default_collate: cannot stack {type(first).__name__}; pass a collate_fn.")
+
+
+def default_convert(sample: Any) -> Any:
+    """Turn the NumPy arrays in a sample into tensors, inside any dicts, lists and tuples."""
+    if isinstance(sample, np.ndarray | np.generic) and sample.dtype.kind not in "OSU":
+        return ops.creation.asarray(sample)
+    if isinstance(sample, Mapping):
+        return {key: default_convert(value) for key, value in sample.items()}
+    if isinstance(sample, list | tuple):
+        return _like(sample, list(map(default_convert, sample)))
+    return sample
+
+
+def _like(sample: Any, fields: list[Any]) -> Any:
+    return type(sample)(*fields) if hasattr(sample, "_fields") else fields
