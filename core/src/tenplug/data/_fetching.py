@@ -43,7 +43,7 @@ class Fetcher(NamedTuple):
     drop_last: bool
 
     def at(self, indices: Any) -> Any:
-        """Return the batch of the samples at `indices`, or the one sample there if not `batched`."""
+        """Return the batch of the samples at `indices`, or if not `batched` the one there."""
         dataset, indices = self.dataset, listed(indices)
         if not self.batched:
             return self.collate(dataset[indices])

@@ -9,13 +9,7 @@ from tenplug import ops
 from tenplug.data._collate import default_collate, default_convert
 from tenplug.data._datasets import is_stream
 from tenplug.data._fetching import Fetcher
-from tenplug.data._samplers import (
-    BatchSampler,
-    RandomSampler,
-    SequentialSampler,
-    batch_count,
-    count,
-)
+from tenplug.data._samplers import BatchSampler, RandomSampler, SequentialSampler, batch_count
 from tenplug.ops import arguments
 from tenplug.ops.random import Generator
 
@@ -79,7 +73,7 @@ class DataLoader:
     ) -> None:
         sampled, grouped = sampler is not None, batch_sampler is not None
         if batch_size is not None:
-            batch_size = count("DataLoader", "batch_size", batch_size)
+            batch_size = arguments.count("DataLoader", "batch_size", batch_size, 1)
         if is_stream(dataset):
             given = {"shuffle": shuffle, "sampler": sampled, "batch_sampler": grouped}
             _refuse("a stream has its own order", **given)
@@ -105,7 +99,7 @@ class DataLoader:
                 batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         if batch_size is None:
             _refuse("batch_size=None makes no batches", drop_last=drop_last)
-        self.num_workers = count("DataLoader", "num_workers", num_workers, 0)
+        self.num_workers = arguments.count("DataLoader", "num_workers", num_workers)
         self.timeout = arguments.number("DataLoader", "timeout", timeout, 0)
         if not num_workers:
             _refuse("num_workers=0 waits for no worker", timeout=timeout)
@@ -114,7 +108,7 @@ class DataLoader:
         batched = grouped or batch_size is not None
         self.collate_fn = collate_fn or (default_collate if batched else default_convert)
         ahead = 2 if prefetch_factor is None else prefetch_factor
-        self.prefetch_factor = count("DataLoader", "prefetch_factor", ahead)
+        self.prefetch_factor = arguments.count("DataLoader", "prefetch_factor", ahead, 1)
         self.generator, self.pin_memory, self.worker_init_fn = generator, pin_memory, worker_init_fn
         self.multiprocessing_context = multiprocessing_context
         self.persistent_workers = persistent_workers

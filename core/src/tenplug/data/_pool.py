@@ -64,7 +64,7 @@ class Pool:
             self._members.append((process, ours))
 
     def usable(self) -> bool:
-        """Return whether the workers are this process's own, and not those of one it forked from."""
+        """Return whether the workers are this process's own, and not those of its parent."""
         return self._owner == os.getpid()
 
     def epoch(

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from tenplug import ops
-from tenplug.ops import Tensor
+from tenplug.ops import Tensor, arguments
 from tenplug.ops.random import Generator
 from tenplug.plugin._dtypes import float64
-from tenplug.tensor.rules import integer
 
 Index = TypeVar("Index", covariant=True)
-
-
-def count(op: str, name: str, value: int, least: int = 1) -> int:
-    """Return an argument that must be an integer from `least` up."""
-    if (number := integer(op, name, value)) < least:
-        raise ValueError(f"{op}: {name} must be at least {least}, not {value}.")
-    return number
 
 
 def listed(indices: Any) -> Any:
@@ -78,7 +70,7 @@ class RandomSampler(Sampler[int]):
         self.data_source, self.replacement, self.generator = data_source, replacement, generator
         self._wanted = None
         if num_samples is not None:
-            self._wanted = count("RandomSampler", "num_samples", num_samples)
+            self._wanted = arguments.count("RandomSampler", "num_samples", num_samples, 1)
 
     @property
     def num_samples(self) -> int:
@@ -128,7 +120,7 @@ class WeightedRandomSampler(Sampler[int]):
     ) -> None:
         op = "WeightedRandomSampler"
         self.weights = np.array(listed(weights), np.float64)
-        self.num_samples = count(op, "num_samples", num_samples)
+        self.num_samples = arguments.count(op, "num_samples", num_samples, 1)
         self.replacement, self.generator = replacement, generator
         if self.weights.ndim != 1 or not np.all(np.isfinite(self.weights) & (self.weights >= 0)):
             raise ValueError(f"{op}: the weights must be a list of finite numbers from 0 up.")
@@ -152,10 +144,10 @@ class BatchSampler(Sampler[list[Any]]):
 
     def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
         self.sampler, self.drop_last = sampler, drop_last
-        self.batch_size = count("BatchSampler", "batch_size", batch_size)
+        self.batch_size = arguments.count("BatchSampler", "batch_size", batch_size, 1)
 
     def __len__(self) -> int:
-        return batch_count(len(self.sampler), self.batch_size, self.drop_last)  # type: ignore[arg-type]
+        return batch_count(len(cast(Sized, self.sampler)), self.batch_size, self.drop_last)
 
     def __iter__(self) -> Iterator[list[Any]]:
         return in_batches(map(listed, listed(self.sampler)), self.batch_size, self.drop_last)

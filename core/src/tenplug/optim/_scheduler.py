@@ -10,7 +10,6 @@ from typing import Any
 from tenplug.ops import arguments
 from tenplug.optim._optimizer import Optimizer
 from tenplug.plugin._errors import StateDictError
-from tenplug.tensor.rules import integer
 
 
 class LRScheduler:
@@ -52,9 +51,7 @@ class LRScheduler:
 
     def _count(self, name: str, value: Any, least: int) -> int:
         whole = int(value) if isinstance(value, float) and value.is_integer() else value
-        if (count := integer(self._name, name, whole)) < least:
-            raise ValueError(f"{self._name}: {name} must be at least {least}, not {value}.")
-        return count
+        return arguments.count(self._name, name, whole, least)
 
     def _number(self, name: str, value: Any, high: float = math.inf) -> float:
         return arguments.number(self._name, name, value, 0, high)
