@@ -6,7 +6,6 @@ import math
 
 from tenplug import ops
 from tenplug.ops.elementwise import analytic, real
-from tenplug.ops.trigonometry import cos, sin, tanh  # noqa: F401
 from tenplug.tensor.op import Op
 from tenplug.tensor.tensor import Operand, Tensor
 
