@@ -124,7 +124,7 @@ def test_no_failure_of_a_worker_is_a_hang(with_noise):
         "RuntimeError 0 .*in odd.*Odd: does not unpickle",
         "ZeroDivisionError 0 .*worker 0 failed.*in <lambda>",
         "IndexError 0 ",
-        "TypeError 0 .*cannot pickle 'generator'",
+        "TypeError 0 .*cannot pickle .*generator",
         "RuntimeError 0 .*worker 0 got signal 9 .*lack of memory",
         "RuntimeError 0 .*worker 0 gave no batch within 0.1 seconds",
     ]
