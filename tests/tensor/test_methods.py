@@ -101,6 +101,7 @@ OTHERS = """
     x.new_zeros(2, 3); n.new_ones((2,)); x.new_full((2,), 3); n.new_tensor([1, 2]); x.type_as(n)
     x.new_empty(0, 2, dtype=xp.int32); x.type(xp.float64); x.half(); x.double(); x.to(copy=True)
     n.float(); n.int(); n.short(); n.char(); n.abs().byte(); x.long(); n.bool(); n.cfloat()
+    x.reshape(shape=(2, 6)); x.permute(dims=(1, 0)); x.new_zeros(size=(2,))
     x.element_size(); x.nbytes; x.nelement(); x.T.stride(-1); x.is_complex()
 
     xp.cat([x, y], -1); xp.cat([x.new_zeros(0), c], dim=2); xp.split(x, 2, dim=1); xp.diag(x)

@@ -259,10 +259,10 @@ def empty_like(
 
 
 def arange(
-    start: Number,
+    start: float,
     /,
-    stop: Number | None = None,
-    step: Number = 1,
+    stop: float | None = None,
+    step: float = 1,
     *,
     dtype: DType | None = None,
     device: DeviceLike = None,
@@ -314,9 +314,10 @@ def linspace(
     (num,) = arguments.shape("linspace", num)
     if None in (kinds := (number_dtype(start), number_dtype(stop))):
         raise TypeError(f"linspace: start and stop must be numbers, not {start!r} and {stop!r}.")
-    number, natural = (complex, complex64) if complex64 in kinds else (float, float32)
+    natural, exact = (complex64, complex) if complex64 in kinds else (float32, float)
+    ends = np.array([start, stop], exact)
     with np.errstate(all="ignore"):
-        values = np.linspace(number(start), number(stop), num, endpoint=endpoint)
+        values = np.linspace(ends[0], ends[1], num, endpoint=endpoint)
     return asarray(values, dtype=dtype or natural, device=device, requires_grad=requires_grad)
 
 

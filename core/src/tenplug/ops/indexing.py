@@ -32,17 +32,17 @@ class _Parsed(NamedTuple):
 
 
 class _Lookup(NamedTuple):
-    """A key with arrays, as a gather of `index` along `axis` of `view` reshaped to `merged`."""
+    """A key with arrays, as a gather at `positions` along `axis` of `view` reshaped to `merged`."""
 
     view: Tensor
     merged: Shape
     axis: int
-    index: Tensor
-    moved: int  # How many of the index's axes NumPy puts at the front of the result.
+    positions: Tensor
+    moved: int  # How many of their axes NumPy puts at the front of the result.
 
     @property
     def gathered(self) -> Shape:
-        return (*self.merged[: self.axis], *self.index.shape, *self.merged[self.axis + 1 :])
+        return (*self.merged[: self.axis], *self.positions.shape, *self.merged[self.axis + 1 :])
 
     @property
     def order(self) -> list[int]:
@@ -187,7 +187,7 @@ def read(x: Tensor, key: Any) -> Tensor:
     lookup = _lookup("index", x, parsed)
     arguments.check_limits("index", lookup.gathered)
     out = ops.gathering.taken(
-        "index", lookup.view.reshape(lookup.merged), lookup.index, lookup.axis
+        "index", lookup.view.reshape(lookup.merged), lookup.positions, lookup.axis
     )
     return out.permute(lookup.order) if lookup.moved else out
 

@@ -67,8 +67,12 @@ def torch_axes(dim: Any, rank: int) -> Any:
     return () if not rank and dim in (0, -1, (0,), (-1,), [0], [-1]) else dim
 
 
-def one_or_many(sizes: tuple[Any, ...]) -> Any:
-    """Take `f(2, 3)` and `f((2, 3))` alike."""
+def one_or_many(sizes: tuple[Any, ...], keyword: Any = None) -> Any:
+    """Take `f(2, 3)`, `f((2, 3))` and `f(shape=(2, 3))` alike."""
+    if keyword is not None:
+        if sizes:
+            raise TypeError(f"got both {sizes} by position and {keyword} by keyword.")
+        return keyword
     return sizes[0] if len(sizes) == 1 else sizes
 
 

@@ -65,7 +65,8 @@ class Copies:
 
     def new_zeros(
         self: Tensor,
-        *size: Sizes,
+        *sizes: Sizes,
+        size: Sizes | None = None,
         dtype: DType | None = None,
         device: DeviceLike = None,
         requires_grad: builtins.bool = False,
@@ -73,12 +74,13 @@ class Copies:
         """Return a tensor of zeros."""
         dtype, device = dtype or self.dtype, device or self.device
         return ops.creation.zeros(
-            one_or_many(size), dtype=dtype, device=device, requires_grad=requires_grad
+            one_or_many(sizes, size), dtype=dtype, device=device, requires_grad=requires_grad
         )
 
     def new_ones(
         self: Tensor,
-        *size: Sizes,
+        *sizes: Sizes,
+        size: Sizes | None = None,
         dtype: DType | None = None,
         device: DeviceLike = None,
         requires_grad: builtins.bool = False,
@@ -86,12 +88,13 @@ class Copies:
         """Return a tensor of ones."""
         dtype, device = dtype or self.dtype, device or self.device
         return ops.creation.ones(
-            one_or_many(size), dtype=dtype, device=device, requires_grad=requires_grad
+            one_or_many(sizes, size), dtype=dtype, device=device, requires_grad=requires_grad
         )
 
     def new_empty(
         self: Tensor,
-        *size: Sizes,
+        *sizes: Sizes,
+        size: Sizes | None = None,
         dtype: DType | None = None,
         device: DeviceLike = None,
         requires_grad: builtins.bool = False,
@@ -99,7 +102,7 @@ class Copies:
         """Return a tensor whose elements are whatever its memory held."""
         dtype, device = dtype or self.dtype, device or self.device
         return ops.creation.empty(
-            one_or_many(size), dtype=dtype, device=device, requires_grad=requires_grad
+            one_or_many(sizes, size), dtype=dtype, device=device, requires_grad=requires_grad
         )
 
     def new_full(

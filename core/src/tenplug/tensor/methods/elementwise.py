@@ -7,6 +7,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from tenplug import ops
+from tenplug.tensor.base import TensorBase
 from tenplug.tensor.numbers import Number
 from tenplug.tensor.rules import integer
 
@@ -239,7 +240,8 @@ class Elementwise:
         """Return the remainder that has the sign of `self`, as in C."""
         rest = self % other
         if rest.dtype.floating:
-            negative, size = self.signbit(), abs(other)
+            negative = self.signbit()
+            size = other.abs() if isinstance(other, TensorBase) else abs(other)
             magnitude = ops.comparisons.where(negative, -self, self) % size
             return ops.comparisons.where(negative, -magnitude, magnitude)
         return rest - ((rest != 0) & ((rest < 0) != (self < 0))).to(rest.dtype) * other
@@ -355,9 +357,11 @@ class Elementwise:
     def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
         """Return `self + weight * (end - self)`, which is exact at the weights 0 and 1."""
         gap = end - self
-        if isinstance(weight, int | float):
-            return self + weight * gap if weight < 0.5 else end - (1 - weight) * gap
-        return ops.comparisons.where(weight < 0.5, self + weight * gap, end - (1 - weight) * gap)
+        if not isinstance(weight, TensorBase):
+            return self + weight * gap if abs(weight) < 0.5 else end - (1 - weight) * gap
+        return ops.comparisons.where(
+            weight.abs() < 0.5, self + weight * gap, end - (1 - weight) * gap
+        )
 
     def clamp(self: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         """Return the elements limited to a range."""

@@ -43,9 +43,9 @@ class Shapes:
         """Return the transpose of a matrix; a vector or a 0-d tensor stays as it is."""
         return self if self.ndim < 2 else ops.views.transpose_2d(self)
 
-    def reshape(self: Tensor, *shape: Sizes) -> Tensor:
+    def reshape(self: Tensor, *sizes: Sizes, shape: Sizes | None = None) -> Tensor:
         """Return the elements in another shape: a view if the strides allow, else a copy."""
-        return ops.views.reshape(self, one_or_many(shape))
+        return ops.views.reshape(self, one_or_many(sizes, shape))
 
     def reshape_as(self: Tensor, other: Tensor) -> Tensor:
         """Return `self.reshape(other.shape)`."""
@@ -72,9 +72,9 @@ class Shapes:
         """Return a view with one axis split into several, of which one size may be -1."""
         return ops.manipulation.unflatten(self, dim, sizes)
 
-    def permute(self: Tensor, *dims: Sizes) -> Tensor:
+    def permute(self: Tensor, *axes: Sizes, dims: Sizes | None = None) -> Tensor:
         """Return a view with the axes in another order."""
-        return ops.views.permute_dims(self, one_or_many(dims))
+        return ops.views.permute_dims(self, one_or_many(axes, dims))
 
     def transpose(self: Tensor, dim0: int, dim1: int) -> Tensor:
         """Return a view with two axes swapped."""
@@ -147,9 +147,9 @@ class Shapes:
 
     def flip(self: Tensor, *axes: Sizes, dims: Sizes | None = None) -> Tensor:
         """Return a copy that runs backwards along the given axes. `tp.flip` returns a view."""
-        if bool(axes) == (dims is not None):
-            raise TypeError("flip: give the axes once, as arguments or as dims.")
-        chosen = torch_axes(one_or_many(axes) if axes else dims, self.ndim)
+        if not axes and dims is None:
+            raise TypeError("flip: say along which axes.")
+        chosen = torch_axes(one_or_many(axes, dims), self.ndim)
         return ops.views.flip(self, axis=chosen).clone()
 
     def roll(self: Tensor, shifts: Sizes, dims: Axes = None) -> Tensor:
