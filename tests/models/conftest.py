@@ -10,7 +10,8 @@ import pytest
 
 import tenplug as tp
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+TESTS = Path(__file__).parents[1]
+EXAMPLES = TESTS.parent / "examples"
 
 
 @pytest.fixture(autouse=True)
@@ -59,20 +60,16 @@ def check_loading(program, record_property):
 
     def check(example, folder, *args):
         source = f"""
-            import re, pathlib, {example}
-
-            def resident(field):
-                status = pathlib.Path("/proc/self/status").read_text()
-                return 1024 * int(re.search(field + r":\\s*(\\d+)", status)[1])
+            import resident, {example}
 
             before = tp.random.get_state().tolist()
-            idle = resident("VmRSS")
+            idle = resident.now()
             model = {example}.load({str(folder)!r}, *{args!r})
-            peak = resident("VmHWM")
+            peak = resident.peak()
             assert tp.random.get_state().tolist() == before
             print((peak - idle) / tp.nn.summary(model).nbytes)
         """
-        ratio = float(program(source, PYTHONPATH=str(EXAMPLES)))
+        ratio = float(program(source, PYTHONPATH=f"{EXAMPLES}:{TESTS}"))
         record_property("peak over weights", ratio)
         assert 0.9 < ratio <= 1.3
 

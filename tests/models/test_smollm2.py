@@ -49,10 +49,15 @@ def test_32_greedy_tokens_are_the_same(folder, prompt, expected):
     assert list(generation.generate(smollm2.load(folder), prompt, 32)) == expected
 
 
-def test_bfloat16_starts_the_same_answer(folder, prompt, expected):
-    model = smollm2.load(folder, tp.bfloat16)
-    assert {x.dtype for x in model.parameters()} == {tp.bfloat16}
-    assert list(generation.generate(model, prompt, 3)) == expected[:3]
+@tp.no_grad()
+@torch.no_grad()
+def test_bfloat16_is_about_as_close_to_float32_as_in_pytorch(folder, reference, prompt):
+    """Its logits are 0.125 apart, so two libraries need not choose the same tokens."""
+    half = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+    exact, theirs = (m(torch.tensor([prompt])).logits.float().numpy() for m in (reference, half))
+    ours = smollm2.load(folder, tp.bfloat16)(tp.asarray([prompt]))
+    assert ours.dtype is tp.bfloat16
+    assert abs(ours.float().numpy() - exact).mean() < 1.5 * abs(theirs - exact).mean()
 
 
 def test_shards_that_transformers_wrote_load(reference, prompt, expected, in_shards):
