@@ -63,7 +63,7 @@ def test_complex128_is_stored_as_pairs_of_float64(path):
 @pytest.mark.parametrize("device", [None, "deferred:1"])
 @pytest.mark.parametrize("dtype", [None, tp.float32])
 def test_tensors_larger_than_a_piece_load_whole_and_only_floats_are_cast(path, dtype, device):
-    count = np.arange(2**21 + 5) % 251
+    count = np.arange(2**19 + 5) % 251
     arrays = {"half": count.astype(ml_dtypes.bfloat16), "integer": count.astype(np.int16)}
     safetensors.numpy.save_file(arrays, path)
     loaded = tp.load(path, dtype=dtype, device=device)

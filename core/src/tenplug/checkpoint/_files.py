@@ -68,7 +68,7 @@ def load(
     tensors are copies on `device`, by default the current one, so the files may change afterwards.
     With `dtype`, the floating ones are cast to it as they are read.
 
-    Reading takes a few megabytes besides the result. For a model to take no more, build it under
+    Reading takes little memory besides the result. For a model to take no more, build it under
     `nn.init.skip_init()` and hand it the result with `load_state_dict(..., assign=True)`.
     """
     source, where = Path(_checked_path("load", path)), _device.device(device)

@@ -17,9 +17,11 @@ from tenplug.plugin._errors import CheckpointError
 from tenplug.tensor import host
 from tenplug.tensor.memory import dense_spec, empty
 
-# What cannot be read straight into its tensor goes there in pieces of this many bytes. One
-# embedding table can be half of a model, so a whole second copy would show in the peak.
-_PIECE = 4 << 20
+# What cannot be read straight into its tensor goes there in pieces: one embedding table can be
+# half of a model, so a whole second copy would show in the peak. They are few, since a backend
+# with immutable arrays copies the tensor for each.
+_MOST_PIECES = 32
+_SMALLEST_PIECE = 1 << 18  # In elements.
 
 
 @contextlib.contextmanager
@@ -59,8 +61,9 @@ class Reader:
         if device._hal.host_memory and dtype is entry.dtype and dtype.kind != "bool":
             self._fill(host.read(flat))
             return out
-        for start in range(0, out.size, _PIECE // width):
-            piece = flat[start : start + _PIECE // width]
+        step = max(_SMALLEST_PIECE, out.size // _MOST_PIECES + 1)
+        for start in range(0, out.size, step):
+            piece = flat[start : start + step]
             raw = self._fill(np.empty(piece.size, f"V{width}"))
             if dtype is not entry.dtype:
                 piece.copy_(host.upload(raw, entry.dtype, device))
