@@ -98,6 +98,17 @@ def test_channels_are_dropped_whole(layer, shape, channel):
     assert layer(0.75).eval()(x) is x
 
 
+def test_softmax_casts_before_it_rounds():
+    out = F.softmax(tp.zeros(3, dtype=tp.bfloat16), dtype=tp.float32)
+    assert out.tolist() == pytest.approx([1 / 3] * 3, rel=1e-6)
+
+
+def test_relu_in_place_returns_its_input():
+    x = tp.asarray([-1.0, 2])
+    assert F.relu_(x) is x
+    assert x.tolist() == [0, 2]
+
+
 def test_alpha_dropout_keeps_the_mean_and_the_variance():
     out = nn.AlphaDropout(0.3)(tp.random.normal(20_000)).numpy()
     assert (out.mean(), out.var()) == pytest.approx((0, 1), abs=0.03)

@@ -37,6 +37,8 @@ LINE, IMAGE, VOLUME = (2, 3, 9), (2, 3, 9, 8), (2, 2, 5, 6, 4)
     ("lambda x: F.max_unpool1d(*F.max_pool1d(x, 2, return_indices=True), 2)", LINE),
     ("lambda x: F.max_unpool2d(*F.max_pool2d(x, 3, 3, 1, 1, False, True), 3, 3, 1)", (1, 7, 7)),
     ("lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2)", VOLUME),
+    ("lambda x: MaxUnpool2d(2)(*MaxPool2d(2, return_indices=True)(x), [9, 8])", IMAGE),
+    ("lambda x: MaxUnpool3d(2)(*MaxPool3d(2, return_indices=True)(x))", VOLUME),
     (
         "lambda x: [F.avg_pool1d(x, 2), F.adaptive_avg_pool1d(x, 2), F.adaptive_max_pool1d(x, 2)]",
         LINE,

@@ -58,13 +58,13 @@ def test_padding_follows_pytorch(row):
 
 
 def test_the_backward_pass_of_a_long_sequence_is_not_quadratic():
-    def elements_added(steps):
+    def bytes_added(steps):
         out, _ = nn.RNN(1, 1)(tp.ones((steps, 1)))
         with tp.profile() as profile:
             out.sum().backward()
-        return sum(event.outputs[0].size for event in profile.events if event.name == "add")
+        return sum(event.nbytes for event in profile.events if event.name == "add")
 
-    assert elements_added(256) < 8 * elements_added(64)
+    assert bytes_added(256) < 8 * bytes_added(64)
 
 
 def test_dropout_with_one_layer_is_pointed_out():

@@ -33,13 +33,31 @@ LINE, IMAGE, VOLUME = (2, 2, 7), (2, 2, 6, 9), (1, 2, 3, 4, 5)
         for mode in ("bilinear", "bicubic")
         for size, factor, corners in [([2, 4], None, None), (None, 0.7, None), ([9, 3], None, True)]
     ),
-    ("ZeroPad1d(2)", LINE),
+    ("UpsamplingNearest2d(7)", IMAGE),
+    ("UpsamplingBilinear2d(scale_factor=2)", IMAGE),
+    *(
+        ("F.grid_sample", IMAGE, (2, 3, 4, 2), mode, padding, corners)
+        for mode in ("bilinear", "nearest", "bicubic")
+        for padding, corners in [("zeros", False), ("border", True), ("reflection", False)]
+    ),
+    ("F.grid_sample", VOLUME, (1, 2, 3, 2, 3), "bilinear", "reflection", True),
+    ("F.affine_grid", (2, 2, 3), [2, 1, 3, 4], False),
+    ("F.affine_grid", (1, 3, 4), [1, 1, 2, 3, 4], True),
+    *(
+        (f"{kind}Pad{rank}d({extra})", shape)
+        for kind, extra in [
+            ("Zero", 2),
+            ("Constant", "1, 0.5"),
+            ("Reflection", 2),
+            ("Replication", 2),
+            ("Circular", 1),
+        ]
+        for rank, shape in enumerate([LINE, IMAGE, VOLUME], 1)
+    ),
     ("ZeroPad2d((1, -2, 0, 3))", IMAGE),
     ("ConstantPad3d((1, 0, 2, 1, 0, 1), 2.5)", VOLUME),
     ("ReflectionPad1d((3, 1))", LINE),
-    ("ReflectionPad2d(2)", IMAGE[1:]),
     ("ReplicationPad2d((1, 2, 3, 0))", IMAGE),
-    ("ReplicationPad3d(1)", VOLUME),
     ("CircularPad2d((1, 2, 3, 0))", IMAGE),
     ("Identity()", LINE),
     ("Flatten()", IMAGE),
@@ -64,6 +82,14 @@ def test_nearest_picks_the_elements_that_pytorch_does(mode, dtype):
             expected = torch.nn.functional.interpolate(torch.asarray(x), count, mode=mode).numpy()
             out = F.interpolate(tp.asarray(x), count, mode=mode).numpy()
             np.testing.assert_array_equal(out, expected, strict=True)
+
+
+def test_a_grid_on_whole_positions_reads_them_and_has_the_slope_ahead():
+    image = tp.asarray([[[[1.0, 3, 9]]]])
+    grid = tp.asarray([[[[-1.0, 0], [0, 0], [1e30, 0]]]], requires_grad=True)
+    out = F.grid_sample(image, grid, align_corners=True)
+    out.sum().backward()
+    assert (out.flatten().tolist(), grid.grad[0, 0, :, 0].tolist()) == ([1, 3, 0], [2, 6, 0])
 
 
 def test_half_precision_does_not_blur_positions():

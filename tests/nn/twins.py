@@ -32,6 +32,7 @@ def twins(source):
     generator = torch.Generator().manual_seed(0)
     for parameter in theirs.double().parameters():
         torch.nn.init.normal_(parameter, std=0.5, generator=generator)
+    assert repr(ours).startswith(f"{type(theirs).__name__}(")
     assert list(ours.state_dict()) == list(theirs.state_dict())
     state = {key: tp.asarray(x.numpy()) for key, x in theirs.state_dict().items()}
     ours.double().load_state_dict(state)

@@ -59,7 +59,7 @@ from tenplug.nn._ctc import CTCLoss
 from tenplug.nn._distances import CosineSimilarity, PairwiseDistance
 from tenplug.nn._dropout import AlphaDropout, Dropout, Dropout1d, Dropout2d, Dropout3d
 from tenplug.nn._embedding import Embedding, EmbeddingBag
-from tenplug.nn._interpolation import Upsample
+from tenplug.nn._interpolation import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 from tenplug.nn._linear import Bilinear, Linear
 from tenplug.nn._losses import (
     BCELoss,
@@ -263,6 +263,8 @@ __all__ = [
     "Unflatten",
     "Unfold",
     "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",

@@ -25,8 +25,11 @@ _MODES = ("nearest", "nearest-exact", "area", *_RANKS)
 Factors = float | Sequence[float]
 
 
-def _cubic(distance: Tensor, a: float) -> Tensor:
-    """Return the convolution kernel of Keys (1981), whose slope at a distance of 1 is `a`."""
+def filter_weights(distance: Tensor, cubic: bool, antialias: bool = False) -> Tensor:
+    """Return the tent filter, or the cubic one of Keys (1981), at some distances."""
+    if not cubic:
+        return (1 - distance).clamp(min=0)
+    a = -0.5 if antialias else -0.75  # The slope at 1 is Pillow's, or else OpenCV's.
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return where(distance < 1, near, where(distance < 2, far, 0))
@@ -49,10 +52,7 @@ def _filtered(
     reach = math.ceil((2 if cubic else 1) * width)
     offsets = ops.creation.iota(2 * reach, x.device)[:, None] + (1 - reach)
     sources = centres.floor().to(int64) + offsets
-    distances = (sources - centres).abs() / width
-    # The slope is Pillow's with antialiasing, and OpenCV's without.
-    slope = -0.5 if antialias else -0.75
-    weights = _cubic(distances, slope) if cubic else (1 - distances).clamp(min=0)
+    weights = filter_weights((sources - centres).abs() / width, cubic, antialias)
     if antialias:  # What lies outside is left out, where otherwise the edge stands in for it.
         weights = where((sources >= 0) & (sources < size), weights, 0)
         weights = weights / weights.sum(0)
@@ -155,3 +155,17 @@ class Upsample(Module):
 
     def extra_repr(self) -> str:
         return shown(self, "scale_factor" if self.size is None else "size", "mode")
+
+
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` with the mode "nearest"."""
+
+    def __init__(self, size: PerAxis | None = None, scale_factor: Factors | None = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` with the mode "bilinear" and aligned corners."""
+
+    def __init__(self, size: PerAxis | None = None, scale_factor: Factors | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)

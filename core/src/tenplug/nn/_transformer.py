@@ -229,7 +229,7 @@ class Transformer(Module):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        def stack(kind: Callable[..., Module], layer: type[_Layer], count: int) -> Module:
+        def stack(kind: Callable[..., Module], layer: Callable[..., Module], count: int) -> Module:
             sizes = d_model, nhead, dim_feedforward
             options = dropout, activation, layer_norm_eps, batch_first, norm_first
             norm = LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)

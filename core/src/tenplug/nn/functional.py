@@ -23,6 +23,7 @@ from tenplug.nn._ctc import ctc_loss
 from tenplug.nn._distances import cosine_similarity, normalize, pairwise_distance
 from tenplug.nn._dropout import alpha_dropout, dropout, dropout1d, dropout2d, dropout3d
 from tenplug.nn._embedding import embedding, embedding_bag
+from tenplug.nn._grids import affine_grid, grid_sample
 from tenplug.nn._interpolation import interpolate
 from tenplug.nn._linear import bilinear
 from tenplug.nn._losses import (
@@ -59,7 +60,7 @@ from tenplug.nn._pooling import (
 )
 from tenplug.nn._rearranging import fold, pixel_shuffle, pixel_unshuffle, unfold
 from tenplug.nn._rotary import rotary_embedding
-from tenplug.ops.activations import gelu, relu, sigmoid, silu
+from tenplug.ops.activations import gelu, relu, relu_, sigmoid, silu
 from tenplug.ops.composed_activations import (
     celu,
     elu,
@@ -95,6 +96,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
     "alpha_dropout",
     "avg_pool1d",
     "avg_pool2d",
@@ -125,6 +127,7 @@ __all__ = [
     "gaussian_nll_loss",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "gumbel_softmax",
     "hardshrink",
@@ -165,6 +168,7 @@ __all__ = [
     "prelu",
     "relu",
     "relu6",
+    "relu_",
     "rms_norm",
     "rotary_embedding",
     "scaled_dot_product_attention",

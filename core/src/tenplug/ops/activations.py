@@ -26,6 +26,11 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return ops.autograd.update(_RELU, arguments.tensor("relu", input)) if inplace else _RELU(input)
 
 
+def relu_(input: Tensor) -> Tensor:
+    """Apply `relu` in place."""
+    return relu(input, inplace=True)
+
+
 _SIGMOID = Op(
     "sigmoid", real, lambda grad, out: grad * out * (1 - out), lambda x: 1 / (1 + (-x).exp())
 )

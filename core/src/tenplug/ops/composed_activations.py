@@ -11,6 +11,7 @@ from collections.abc import Callable
 from tenplug import ops
 from tenplug.ops import arguments
 from tenplug.ops.comparisons import where
+from tenplug.plugin import DType
 from tenplug.plugin._errors import ShapeError
 from tenplug.tensor.rules import axis_of, floating, statistics_dtype
 from tenplug.tensor.tensor import Tensor
@@ -175,10 +176,10 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return value * ops.activations.sigmoid(gate)
 
 
-def softmin(input: Tensor, dim: int = -1) -> Tensor:
+def softmin(input: Tensor, dim: int = -1, *, dtype: DType | None = None) -> Tensor:
     """Return `softmax(-input)`."""
     negated = -arguments.floating("softmin", input)
-    return ops.softmax.softmax(negated, dim)
+    return ops.softmax.softmax(negated, dim, dtype=dtype)
 
 
 def gumbel_softmax(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tenplug import ops
 from tenplug.ops import arguments
+from tenplug.plugin import DType
 from tenplug.tensor.op import Op
 from tenplug.tensor.rules import (
     Type,
@@ -57,23 +58,29 @@ _LOG_SOFTMAX = Op(
 )
 
 
-def _along(op: Op, x: Tensor, dim: int, axis: int | None) -> Tensor:
+def _along(op: Op, x: Tensor, dim: int, axis: int | None, dtype: DType | None) -> Tensor:
     if not arguments.tensor(op.name, x).shape:
-        return _along(op, x[None], dim, axis)[0]
+        return _along(op, x[None], dim, axis, dtype)[0]
+    if dtype is not None:
+        x = x.to(arguments.dtype(op.name, dtype, dtype))
     position = axis_of(op.name, either_axis(op.name, dim, axis, default=-1), x.ndim)
     return (
         op(x) if position == x.ndim - 1 else op(x.transpose(position, -1)).transpose(position, -1)
     )
 
 
-def softmax(input: Tensor, dim: int = -1, *, axis: int | None = None) -> Tensor:
-    """Return `exp(input)` scaled to sum to 1 along `dim`."""
-    return _along(_SOFTMAX, input, dim, axis)
+def softmax(
+    input: Tensor, dim: int = -1, *, dtype: DType | None = None, axis: int | None = None
+) -> Tensor:
+    """Return `exp(input)` scaled to sum to 1 along `dim`. The input is first cast to `dtype`."""
+    return _along(_SOFTMAX, input, dim, axis, dtype)
 
 
-def log_softmax(input: Tensor, dim: int = -1, *, axis: int | None = None) -> Tensor:
+def log_softmax(
+    input: Tensor, dim: int = -1, *, dtype: DType | None = None, axis: int | None = None
+) -> Tensor:
     """Return the logarithm of `softmax`, without its underflow."""
-    return _along(_LOG_SOFTMAX, input, dim, axis)
+    return _along(_LOG_SOFTMAX, input, dim, axis, dtype)
 
 
 def _cross_entropy_rule(logits: Type, target: Type, ignore_index: int) -> Typing:

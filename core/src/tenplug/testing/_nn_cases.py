@@ -85,6 +85,23 @@ def _conv(
     return Case(name, function, expected, [[x, weight, weight[:1]][: 2 + bias]])
 
 
+def _conv_transpose(x: Shape, weight: Shape, stride: Shape, dilation: Shape, extra: Shape) -> Case:
+    """A backward kernel as a layer: it must also write the edge that no window reaches."""
+
+    def expected(x: Array, w: Array) -> Array:
+        axes = list(zip(x.shape[2:], w.shape[2:], stride, dilation, extra, strict=True))
+        sizes = [(n - 1) * step + gap * (k - 1) + 1 + more for n, k, step, gap, more in axes]
+        out = np.zeros((len(x), w.shape[1], *sizes))
+        for i, j in np.ndindex(w.shape[2:]):
+            tap = out[:, :, i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]]
+            tap[:, :, : x.shape[2], : x.shape[3]] += np.einsum("nchw,co->nohw", x, w[:, :, i, j])
+        return out
+
+    function = partial(F.conv_transpose2d, stride=stride, output_padding=extra, dilation=dilation)
+    name = f"conv_transpose2d of {x} by {weight}, stride {stride}, dilation {dilation}"
+    return Case(name, function, expected, [[x, weight]])
+
+
 def _pools(kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> list[Case]:
     inputs, label = (
         [[Arg((2, 3, 9, 8))], [Arg((1, 35, 6, 7))]],
@@ -266,6 +283,8 @@ CASES = [
     _conv((2, 3, 7, 7), (4, 3, 1, 1), stride=(2, 2), padding=(1, 1)),
     _conv((1, 3, 20, 20), (8, 3, 7, 7), stride=(2, 2), padding=(3, 3)),
     _conv((8, 32, 14, 14), (64, 32, 3, 3), padding=(1, 1)),
+    _conv_transpose((2, 5, 4, 3), (5, 19, 3, 2), (2, 3), (1, 1), (1, 2)),
+    _conv_transpose((1, 17, 1, 6), (17, 3, 2, 3), (1, 1), (3, 2), (2, 0)),
     *_pools((2, 2), (2, 2), (0, 0), (1, 1)),
     *_pools((3, 3), (2, 2), (1, 1), (1, 1)),
     *_pools((2, 3), (1, 2), (1, 0), (2, 2)),
