@@ -42,6 +42,13 @@ def test_grouped_attention_neither_copies_the_cache_nor_reads_its_unused_part(qu
     assert held < key.size
 
 
+def test_looking_up_a_token_does_not_copy_the_table(dtype):
+    table = tp.asarray(normal(CAPACITY, 36), dtype=dtype)
+    rows, held = extra_memory(lambda: F.embedding(tp.asarray([[7, 2]]), table))
+    assert held < 1024
+    assert rows.tolist() == [[table[7].tolist(), table[2].tolist()]]
+
+
 def test_writing_a_position_does_not_copy_the_cache(dtype):
     cache, new = tp.zeros((2, 2, CAPACITY, 36), dtype=dtype), tp.ones((2, 2, 1, 36), dtype=dtype)
     _, held = extra_memory(lambda: cache.index_copy_(2, tp.asarray([7]), new))

@@ -38,6 +38,15 @@ def test_elementwise_ops_in_every_mix_of_layouts(shape, dtype):
         assert_array_equal(x.numpy(), b)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float64"])
+@pytest.mark.parametrize("count", [2, 15, 16])
+def test_joining_up_to_and_beyond_the_arguments_of_one_launch(count, dtype):
+    for axis in (0, 1):
+        arrays = [whole(1 + i % 3, 40, dtype=dtype, seed=i).swapaxes(0, axis) for i in range(count)]
+        tensors = [laid_out(x, how) for x, how in zip(arrays, itertools.cycle(LAYOUTS))]
+        assert_array_equal(tp.concat(tensors, axis=axis).numpy(), np.concatenate(arrays, axis))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_tail_writes_nothing_past_its_end(dtype):
     for length in range(1, 35):

@@ -99,6 +99,25 @@ Kernel convert(const Layout& from, const Layout& to) {
   return kernel_of(Map(cast_loop(from.dtype, to.dtype), {from, to}, 1));
 }
 
+Kernel concat(const std::vector<Layout>& inputs, const Layout& out, int axis) {
+  struct Part {
+    Map copy;
+    int64_t offset;  // In bytes, into the output.
+  };
+  std::vector<Part> parts;
+  int64_t offset = 0;
+  for (const Layout& x : inputs) {
+    parts.push_back({Map::copy(x, {out.dtype, x.shape, out.strides}), offset});
+    offset += x.shape[axis] * out.strides[axis] * out.itemsize();
+  }
+  return {out.size(), [parts = std::move(parts)](Operands args) {
+            char* const joined = args.addresses[parts.size()];
+            for (size_t i = 0; i < parts.size(); ++i) {
+              parts[i].copy.run(args.addresses[i], joined + parts[i].offset);
+            }
+          }};
+}
+
 Kernel sgd_step(const std::vector<Layout>& operands, bool nesterov) {
   enum {
     kParam,

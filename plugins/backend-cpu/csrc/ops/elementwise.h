@@ -1,4 +1,4 @@
-// Elementwise ops, optimizer steps among them.
+// Elementwise ops, copies and optimizer steps among them.
 #pragma once
 
 #include <string_view>
@@ -15,6 +15,9 @@ Kernel elementwise(std::string_view op, const std::vector<Layout>& operands);
 
 // Copies, or casts if the dtypes differ. With a number as `from`, it fills.
 Kernel convert(const Layout& from, const Layout& to);
+
+// Joins tensors of the output's dtype.
+Kernel concat(const std::vector<Layout>& inputs, const Layout& out, int axis);
 
 // `operands` leave out `lr` and `step`, which have their dtype.
 Kernel sgd_step(const std::vector<Layout>& operands, bool nesterov);

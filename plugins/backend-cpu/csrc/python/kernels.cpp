@@ -15,6 +15,7 @@
 #include "simd/pooling.h"
 #include "simd/softmax.h"
 #include "simd/sources.h"
+#include "tenplug/arguments.h"
 
 template <>
 struct pybind11::detail::type_caster<tenplug::cpu::DType> {
@@ -54,12 +55,15 @@ void bind_kernels(py::module_& module) {
   py::class_<AttentionLayouts>(module, "AttentionLayouts", py::module_local())
       .def(py::init<Layout, Layout, Layout, std::optional<Layout>, Layout>());
 
+  module.attr("MOST_ARGUMENTS") = kMaxArguments;
+
   module.def("staged", staged);
   module.def("iota", iota);
   module.def("random_bits", random_bits);
   module.def("random_uniform", random_uniform);
   module.def("elementwise", elementwise);
   module.def("convert", convert);
+  module.def("concat", concat);
   module.def("reduce", reduce);
   module.def("arg_extreme", arg_extreme);
   module.def("cumulative", cumulative);

@@ -96,16 +96,19 @@ class VisibleKeys {
       add({0, keys});
       return;
     }
+    constexpr T kHidden = -kInfinity<T>;
     const int64_t rows = mask.row_stride == 0 ? 1 : mask.rows;
     for_vectors<T>(keys, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
-      Mask<Vector<T>> visible = {};
+      // An entry of each column that lets its key through, if it has one.
+      Vector<T> open = splat(kHidden);
       for (int64_t i = 0; i < rows; ++i) {
-        visible |= lanes.pad(lanes.load(mask.row(i) + j), -kInfinity<T>) != -kInfinity<T>;
+        const Vector<T> entry = lanes.pad(lanes.load(mask.row(i) + j), kHidden);
+        open = entry == kHidden ? open : entry;
       }
-      if (!any_lane<Vector<T>>(visible)) return;
+      if (!any_lane<Vector<T>>(open != kHidden)) return;
       int low = 0, high = kLanes<T>;
-      while (!visible[low]) ++low;
-      while (!visible[high - 1]) --high;
+      while (open[low] == kHidden) ++low;
+      while (open[high - 1] == kHidden) --high;
       add({j + low, j + high});
     });
     if (count_ == 0) add({0, 1});

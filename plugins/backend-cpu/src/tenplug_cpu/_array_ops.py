@@ -34,6 +34,13 @@ def _convert(call: Call) -> Launch:
     return launch(call, _native.convert(_number(x) if x.number else x, out))
 
 
+def _concat(call: Call) -> Launch | None:
+    *inputs, out = call.specs
+    if len(inputs) >= _native.MOST_ARGUMENTS:
+        return None
+    return launch(call, _native.concat(inputs, out, call.attrs["axis"]))
+
+
 def elementwise(call: Call) -> Launch:
     operands: list[Spec | Layout] = [_number(x) if x.number else x for x in call.specs]
     return launch(call, _native.elementwise(call.op, operands))
@@ -111,6 +118,7 @@ PREPARE: dict[str, Prepare] = {
     "fill": _fill,
     **dict.fromkeys(("iota", "random_bits", "random_uniform"), _source),
     **dict.fromkeys(("copy", "cast"), _convert),
+    "concat": _concat,
     **dict.fromkeys(_ELEMENTWISE, elementwise),
     "nextafter": without_half(elementwise),
     **dict.fromkeys(("sum", "prod", "max", "min"), _reduce),

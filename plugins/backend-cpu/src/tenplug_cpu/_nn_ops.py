@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tenplug.plugin import Call, Launch, Prepare, Prepared, Spec, dense_strides
+from tenplug.plugin import MAX_RANK, Call, Launch, Prepare, Prepared, Spec, dense_strides
 from tenplug_cpu import _native
 from tenplug_cpu._array_ops import elementwise
 from tenplug_cpu._launch import Layout, Shape, dense, launch, without_half
@@ -64,6 +64,19 @@ def _linear(call: Call) -> Prepared:
     kernel = wide.around(_native.linear(wide.input(0, x), weight))
     strides = (None, None, *_strides(call.inputs[2:]))
     return Prepared(launch(call, kernel), kernel.scratch, input_strides=strides)
+
+
+def _embedding(call: Call) -> Launch | None:
+    """Gather along a new first axis, in which only the table is longer than 1."""
+    weight, index, out = call.specs
+    if len(out.shape) == MAX_RANK:
+        return None
+    (row_step, step), shape = weight.strides, (1, *out.shape)
+    still = (0,) * len(index.shape)
+    table = Layout(weight.dtype, (weight.shape[0], *out.shape), (row_step, *still, step))
+    rows = Layout(index.dtype, shape, (0, *index.strides, 0))
+    picked = Layout(out.dtype, shape, (0, *out.strides))
+    return launch(call, _native.gather(table, rows, picked, _native.IndexRule(0, False, call.op)))
 
 
 def _like_heads(spec: Spec, model: Spec) -> Layout:
@@ -159,6 +172,7 @@ _ANY_PRECISION: dict[str, Prepare] = {
     "sigmoid": elementwise,
     **_with_backward(elementwise, "relu", "silu", "gelu", "gelu_tanh"),
     "linear": _linear,
+    "embedding": _embedding,
     "attention": _attention,
 }
 
@@ -176,7 +190,7 @@ _FULL_PRECISION: dict[str, Prepare] = {
     "adam_step": _optimizer_step,
 }
 
-# Embeddings are left to their decomposition: gather and scatter move whole rows as it is.
+# The gradient of an embedding is left to its decomposition: scatter adds whole rows as it is.
 PREPARE = {
     **{op: _floats_only(prepare) for op, prepare in _ANY_PRECISION.items()},
     **{op: _floats_only(without_half(prepare)) for op, prepare in _FULL_PRECISION.items()},
