@@ -74,3 +74,35 @@ def test_the_scope_nests_decorates_and_keeps_to_its_thread_and_backend():
 def test_only_half_precision_can_be_asked_for():
     with pytest.raises(tp.DTypeError, match="autocast: dtype must be bfloat16 or float16"):
         tp.autocast(dtype=tp.float64)
+
+
+def test_attention_scores_do_not_overflow_when_dropout_takes_the_composed_path():
+    x = tp.full((1, 1, 2, 4), 300.0)
+    with tp.autocast(tp.float16):
+        out = F.scaled_dot_product_attention(x, x, x, dropout_p=1e-9)
+    assert (out.dtype, out.flatten().tolist()) == (tp.float16, [300] * 8)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("TransformerEncoderLayer(4, 2, 8, 0.0)", (3, 2, 4)),
+        ("LSTM(4, 3, 2)", (3, 2, 4)),
+        ("GRU(4, 3)", (3, 2, 4)),
+        ("Sequential(Conv2d(1, 2, 2), BatchNorm2d(2), ConvTranspose2d(2, 1, 2))", (2, 1, 3, 3)),
+    ],
+)
+def test_a_float32_layer_trains_inside_the_scope(layer, shape):
+    model, x = tp.nn.Sequential(tp.nn.Linear(shape[-1], shape[-1])), tp.random.normal(shape)
+    model.append(eval(layer, vars(tp.nn)))
+
+    def run(enabled):
+        model.zero_grad()
+        with tp.autocast(tp.float16, enabled=enabled):
+            out = model(x)
+            loss = (out[0] * x.flatten()[: out[0].size].reshape(out[0].shape)).sum()
+        loss.backward()
+        return np.concatenate([param.grad.numpy().ravel() for param in model.parameters()])
+
+    exact, mixed = run(False), run(True)
+    assert 0 < np.linalg.norm(mixed - exact) < 0.01 * np.linalg.norm(exact)

@@ -48,7 +48,8 @@ class Fetcher(NamedTuple):
         if not self.batched:
             return self.collate(dataset[indices])
         while type(dataset) is Subset:
-            dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+            indices = [dataset.indices[index] for index in indices]
+            dataset = dataset.dataset
         if type(dataset) is TensorDataset and self.collate is default_collate:
             return list(dataset[list(indices)])  # One gather per tensor, not a view per sample.
         return self.collate(samples_at(dataset, indices))

@@ -136,7 +136,8 @@ class WeightedRandomSampler(Sampler[int]):
         drawn = ops.sampling.multinomial(
             weights, self.num_samples, self.replacement, generator=self.generator
         )
-        return iter(drawn.tolist())
+        indices: list[int] = drawn.tolist()
+        return iter(indices)
 
 
 class BatchSampler(Sampler[list[Any]]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tenplug import ops
+from tenplug.tensor.grad_mode import Scope
 from tenplug.tensor.op import Op
 from tenplug.tensor.rules import Type, Typing, cast_to, common_floating, promote, statistics_dtype
 from tenplug.tensor.tensor import Tensor
@@ -17,7 +18,8 @@ def weights(
     where = ops.comparisons.where
     dtype = promote(query.dtype, key.dtype)
     wide = statistics_dtype(dtype)  # Scores overflow half precision long before weights do.
-    scores = (query.to(wide) * scale) @ key.mT.to(wide)
+    with Scope("autocast", None):
+        scores = (query.to(wide) * scale) @ key.mT.to(wide)
     if mask is not None:
         scores = scores + mask
     if causal:

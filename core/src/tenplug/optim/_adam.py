@@ -26,11 +26,14 @@ class _TwoMoments(Optimizer):
             raise ValueError(f"{self._name}: betas must be two numbers in [0, 1), not {betas!r}.")
 
     def _moments(self, group: Group) -> tuple[str, ...]:
-        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 3 if group.get("amsgrad") else 2]
+        if group.get("amsgrad"):
+            return "exp_avg", "exp_avg_sq", "max_exp_avg_sq"
+        return "exp_avg", "exp_avg_sq"
 
     def _betas(self, param: Tensor, group: Group) -> tuple[float | Tensor, float]:
-        first, second = map(float, group["betas"])
-        return group.tensor_for("betas", param) if "betas" in group.varying else first, second
+        first, second = group["betas"]
+        varying = "betas" in group.varying
+        return group.tensor_for("betas", param) if varying else float(first), float(second)
 
 
 class Adam(_TwoMoments):
@@ -72,7 +75,8 @@ class Adam(_TwoMoments):
 
     def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> Sequence[Tensor]:
         peak = state["max_exp_avg_sq"] if group["amsgrad"] else None
-        return ops.optimizers.adam(param, grad, *(*self._operands(param, state, group), peak))
+        rest: tuple[Any, ...] = (*self._operands(param, state, group), peak)
+        return ops.optimizers.adam(param, grad, *rest)
 
 
 class AdamW(Adam):

@@ -97,8 +97,8 @@ class Optimizer:
         given = param_group["params"]
         names: dict[Tensor, str | None] = {}  # A tied weight that is listed twice counts once.
         for entry in [given] if isinstance(given, Tensor) else self._ordered(given):
-            name, param = entry if isinstance(entry, tuple) and len(entry) == 2 else (None, entry)
-            if not arguments.tensor(self._name, param, "a parameter").is_leaf:
+            name, value = entry if isinstance(entry, tuple) and len(entry) == 2 else (None, entry)
+            if not (param := arguments.tensor(self._name, value, "a parameter")).is_leaf:
                 raise ValueError(
                     f"{self._name}: a tensor of shape {param.shape} is not a leaf, so it gets"
                     " no gradient."

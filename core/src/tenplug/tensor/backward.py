@@ -193,10 +193,15 @@ def seed_for(function: str, output: Tensor, gradient: Tensor | None, record: boo
     return _fitted((gradient if record else detach(gradient)).clone(), output._spec)
 
 
+def _listed(given: Any) -> Sequence[Any]:
+    """Return one value or several as a sequence. An array of any library is one."""
+    if type(given) is tuple:
+        return given
+    return (given,) if hasattr(given, "dtype") or not isinstance(given, Iterable) else list(given)
+
+
 def _tracked(function: str, role: str, given: Tensors) -> list[tuple[Edge, Tensor]]:
-    tensors = (
-        list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
-    )
+    tensors = _listed(given)
     if not tensors:
         raise ValueError(f"{function}: there must be at least one {role}.")
     found = []
@@ -215,9 +220,7 @@ def _roots(
     function: str, outputs: Tensors, seeds: Seeds, record: bool
 ) -> list[tuple[Edge, Tensor]]:
     tracked = _tracked(function, "result", outputs)
-    given: Sequence[Any] = [seeds] * (len(tracked) if seeds is None else 1)
-    if isinstance(seeds, Iterable) and not hasattr(seeds, "dtype"):
-        given = list(seeds)
+    given = [None] * len(tracked) if seeds is None else _listed(seeds)
     if len(given) != len(tracked):
         raise TypeError(
             f"{function}: expected a gradient, as a Tensor, for each of {len(tracked)} results,"
