@@ -57,13 +57,10 @@ def read_header(file: BinaryIO) -> Header:
         raise ValueError(_diagnosis(first, size, length))
     file.seek(8)
     listed = json_object(file.read(length), "its header")
-    match listed.pop(METADATA_NAME, None):
-        case None:
-            metadata = {}
-        case dict(metadata) if all(isinstance(value, str) for value in metadata.values()):
-            pass
-        case _:
-            raise ValueError("its metadata is not a table of strings")
+    metadata = listed.pop(METADATA_NAME, None)
+    metadata = {} if metadata is None else metadata
+    if not isinstance(metadata, dict) or not all(isinstance(x, str) for x in metadata.values()):
+        raise ValueError("its metadata is not a table of strings")
     position = 8 + length
     entries = [(name, _entry(name, fields, position)) for name, fields in listed.items()]
     entries.sort(key=lambda named: (named[1].start, named[1].end))
