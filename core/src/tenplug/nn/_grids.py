@@ -99,5 +99,6 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         centred = (2 * ops.creation.iota(count, theta.device) + 1 - count).to(wide)
         line = centred / (max(count - 1, 1) if align_corners else count)
         columns.insert(0, along(line, axis, rank).expand(sizes[2:]))
-    points = ops.joining.stack(columns, -1).reshape(math.prod(sizes[2:]), rank + 1)
-    return (points @ theta.to(wide).mT).reshape(sizes[0], *sizes[2:], rank).to(theta.dtype)
+    points = ops.joining.stack(columns, -1).reshape(math.prod(sizes[2:]), 1, rank + 1)
+    mapped = (points * theta[:, None]).sum(-1)  # Autocast would round a matrix product's positions.
+    return mapped.reshape(sizes[0], *sizes[2:], rank).to(theta.dtype)

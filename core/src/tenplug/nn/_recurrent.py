@@ -287,7 +287,8 @@ class _Layers(_Recurrence):
         return outputs, state
 
     def extra_repr(self) -> str:
-        names = "num_layers", "batch_first", "dropout", "bidirectional"
+        names = ["num_layers", "batch_first", "dropout", "bidirectional"]
+        names += ["proj_size"] if self.proj_size else []
         return f"{super().extra_repr()}, {shown(self, *names)}"
 
 
