@@ -31,9 +31,6 @@ enum class BFloat16 : uint16_t {};
 template <class T>
 concept Half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
-template <class T>
-concept Arithmetic = std::is_arithmetic_v<T>;
-
 // The type that arithmetic on a stored T is done in.
 template <class T>
 using Computed = std::conditional_t<Half<T>, float, T>;
@@ -89,8 +86,9 @@ auto with_bits(int bytes, Visit visit) {
 // For anything but half precision. Bool is computed with as the bytes 0 and 1.
 template <class Visit>
 auto with_arithmetic(DType dtype, Visit visit) {
-  return with_type(
-      dtype, [&]<class T>(T) { return visit(std::conditional_t<Arithmetic<T>, T, uint8_t>()); });
+  return with_type(dtype, [&]<class T>(T) {
+    return visit(std::conditional_t<std::is_arithmetic_v<T>, T, uint8_t>());
+  });
 }
 
 constexpr int size_of(DType dtype) {

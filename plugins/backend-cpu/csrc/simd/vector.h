@@ -105,8 +105,9 @@ struct AllLanes {
     return from_halves<T>(halves);
   }
 
-  template <Arithmetic T>
-  TENPLUG_INLINE Vector<T> load(const T* from) const {
+  template <class T>
+    requires(!Half<T>)
+  TENPLUG_INLINE Vector<Computed<T>> load(const T* from) const {
     Vector<T> value;
     std::memcpy(&value, from, sizeof value);
     return value;
@@ -143,8 +144,9 @@ struct SomeLanes {
     return from_halves<T>(halves);
   }
 
-  template <Arithmetic T>
-  TENPLUG_INLINE Vector<T> load(const T* from) const {
+  template <class T>
+    requires(!Half<T>)
+  TENPLUG_INLINE Vector<Computed<T>> load(const T* from) const {
 #if defined(__AVX512F__)
     return (Vector<T>)_mm512_maskz_loadu_epi32(words<T>(), from);
 #elif defined(__AVX2__)

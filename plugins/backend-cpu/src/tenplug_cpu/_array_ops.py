@@ -97,8 +97,8 @@ def _scatter(call: Call) -> Launch:
 def _matmul(call: Call) -> Prepared:
     a, b, out = call.specs
     wide = Widening(call)
-    factors = (a, wide.input(1, b)) if out.shape[-1] == 1 else (wide.input(0, a), b)
-    kernel = wide.around(_native.matmul(*factors, wide.output(dense(out))))
+    left, right = (a, wide.input(1, b)) if out.shape[-1] == 1 else (wide.input(0, a), b)
+    kernel = wide.around(_native.matmul(left, right, wide.output(dense(out))))
     return Prepared(launch(call, kernel), kernel.scratch)
 
 
