@@ -26,6 +26,7 @@ _SUBMODULES = (
 )
 
 _NAMES_IN = {
+    "_graph_mode": "compile",
     "amp": "autocast",
     "autograd._transforms": "grad value_and_grad",
     "checkpoint": "load save",

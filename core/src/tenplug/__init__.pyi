@@ -1,4 +1,5 @@
 from tenplug import amp, autograd, data, fft, hal, linalg, nn, optim, random, runtime
+from tenplug._graph_mode import compile
 from tenplug.amp import autocast
 from tenplug.autograd._transforms import grad, value_and_grad
 from tenplug.checkpoint import load, save
@@ -271,6 +272,7 @@ __all__ = [
     "chunk",
     "clamp",
     "clip",
+    "compile",
     "complex",
     "complex64",
     "complex128",

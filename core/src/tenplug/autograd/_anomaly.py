@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import inspect
-import linecache
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from tenplug import ops
 from tenplug.hal import _context
+from tenplug.loader._wording import Line, users_line
 from tenplug.ops import Tensor
 from tenplug.plugin._errors import AutogradError
 from tenplug.tensor.backward import inspector
@@ -23,27 +20,11 @@ from tenplug.tensor.plan import Plan
 from tenplug.tensor.routes import Outputs, Targets
 from tenplug.tensor.tape import Node, clock
 
-_LIBRARY = f"{Path(__file__).parents[1]}{os.sep}"
-
 _MOVES = frozenset({"fill", "copy", "cast", "concat", "gather", "scatter", "where"})
 """Ops that compute nothing. A NaN that they pass on was asked for, or is masked later."""
 
 _LINES_KEPT = 2**18
 """A scope may last a whole training run, so it forgets the lines of all but its latest ops."""
-
-Line = tuple[str, int]
-
-
-def _users_line() -> Line:
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY):
-        frame = frame.f_back
-    return ("<unknown>", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
-
-
-def _described(line: Line) -> str:
-    source = linecache.getline(*line).strip()
-    return f"{line[0]}, line {line[1]}" + (f":\n    {source}" if source else ".")
 
 
 def _holds_nan(x: object) -> bool:
@@ -64,14 +45,13 @@ class _Detector:
         self.lines: deque[tuple[int, Line]] = deque(maxlen=_LINES_KEPT)
 
     def _observe(self, plan: Plan, targets: Targets, run: Callable[[], Outputs]) -> Outputs:
-        line = _users_line()
+        line = users_line()
         self.lines.append((next(clock), line))  # The op's node, if any, is the next to be made.
         with Scope("observer", self.outer):
             outputs = run() if self.outer is None else self.outer._observe(plan, targets, run)
         if plan.op.name not in _MOVES and any(map(_holds_nan, outputs)):
             raise AutogradError(
-                f"{plan.op.name}: the first NaN is in its result. It was called at"
-                f" {_described(line)}"
+                f"{plan.op.name}: the first NaN is in its result. It was called at {line}"
             )
         return outputs
 
@@ -92,7 +72,7 @@ class _Detector:
         later = bisect.bisect(self.lines, node.order, key=lambda entry: entry[0])
         if not later:
             return "before detect_anomaly began; run the forward pass inside it to see where."
-        return f"at {_described(self.lines[later - 1][1])}"
+        return f"at {self.lines[later - 1][1]}"
 
 
 @contextlib.contextmanager

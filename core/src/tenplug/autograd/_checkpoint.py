@@ -92,6 +92,8 @@ class _Segment:
     def recompute(self) -> None:
         for saved in self.inputs:
             saved.restore("checkpoint", "an argument")
+        if (tracer := _context.current().tracer) is not None:
+            tracer.forget()
         with (
             _replaying(self.states),
             enable_grad(),

@@ -81,6 +81,7 @@ SETTINGS = {
         Setting("fallback", "warn", _policy),
         Setting("probe", True, _switch),
         Setting("probe_timeout", 30.0, _seconds),
+        Setting("runtime_only", False, _switch),
     )
 }
 

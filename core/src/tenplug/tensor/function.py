@@ -114,7 +114,9 @@ class _Port(Node):
     __slots__ = ("__weakref__",)
 
 
-class _Result:
+class Result:
+    """The step from one result of a call to the `Joint` of the call."""
+
     def __init__(self, name: str, position: int) -> None:
         self.name, self.position = name, position
 
@@ -133,7 +135,7 @@ class _Call:
         self.origins: list[Edge | int | None] = []
 
     def port(self, node: Node, position: int) -> Node:
-        fresh = _Port(_Result(self.name, position), (None,), (node,))
+        fresh = _Port(Result(self.name, position), (None,), (node,))
         return self.ports.setdefault(position, fresh)
 
     def record(self, args: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:

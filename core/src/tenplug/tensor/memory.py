@@ -34,7 +34,7 @@ class Storage:
 
     __slots__ = ("aliased", "handle", "lent", "loans", "nbytes", "skew", "version")
 
-    def __init__(self, handle: Buffer, nbytes: int, skew: int = 0) -> None:
+    def __init__(self, handle: Buffer, nbytes: int, skew: float = 0) -> None:
         self.skew = skew
         self.handle = handle
         self.nbytes = nbytes

@@ -44,6 +44,9 @@ class Tracer(Protocol):
     def upload(self, x: Tensor, array: Array) -> None:
         """Record what `host.write` would do."""
 
+    def tracking(self, base: Tensor) -> None:
+        """Take note that autograd is about to give `base` a new history, for a write."""
+
     def made(self, leaf: Leaf) -> None:
         """Take note of the leaf of a tensor that was made while tracing."""
 

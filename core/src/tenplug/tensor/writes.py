@@ -59,6 +59,8 @@ def _recorded(name: str, target: Tensor, values: Sequence[Any]) -> bool:
             f"{name}: cannot change a leaf that requires a gradient, or a view of one, in place."
             " Use tp.no_grad(), or change a clone."
         )
+    if tracked and (tracer := current().tracer) is not None:
+        tracer.tracking(base)
     return tracked
 
 

@@ -1,0 +1,68 @@
+"""The way into the compiler, which says why if there is none."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from tenplug.loader._settings import lookup
+from tenplug.plugin._errors import CompileError
+
+
+def absence() -> str | None:
+    """Return why tenplug is in runtime-only mode, or None. This does not import the compiler."""
+    only, source = lookup("runtime_only")
+    if only:
+        return f"runtime_only is set by {source}"
+    found = importlib.util.find_spec("tenplug.compiler")
+    # A folder that has been emptied, or holds only `__pycache__`, is a package without an origin.
+    return None if found and found.origin else "tenplug/compiler/ is not installed"
+
+
+def compiler(function: str) -> ModuleType:
+    """Return the compiler, on behalf of `function`."""
+    if reason := absence():
+        raise CompileError(
+            f"{function}: tenplug is in runtime-only mode, because {reason}. Eager code and"
+            " tp.runtime.load work as usual."
+        )
+    try:
+        return importlib.import_module("tenplug.compiler")
+    except Exception as error:
+        raise CompileError(
+            f"{function}: the compiler is installed but broken: importing it raised"
+            f" {type(error).__name__}: {error}. Reinstall tenplug."
+        ) from error
+
+
+def compile(function: Callable[..., Any] | None = None, /, *, cache_size: int = 32) -> Any:
+    """Return a function or Module that is traced once for each kind of call, and then replayed.
+
+    The trace may hold a whole training step. It gives what eager code would, or raises
+    `CompileError`. Tensors are live: parameters, buffers, gradients, optimizer state, the learning
+    rate and the random stream. New shapes, and changes to the Python state that the function
+    reads, make it trace again. Its Python side effects happen only while it is traced.
+
+    The result has `explain()`, `cache_info()` and `cache_clear()`. For a Module it is a Module with
+    the same attributes and state dict.
+
+    Args:
+        function: Leave it out to get a decorator.
+        cache_size: The most traces to keep; the one that was used longest ago goes first.
+    """
+    if type(cache_size) is not int or cache_size < 1:
+        raise ValueError(f"compile: cache_size must be a positive integer, not {cache_size!r}.")
+    if function is None:
+        return functools.partial(compile, cache_size=cache_size)
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"compile: expected a function or a Module, not {function!r}.")
+    found = compiler("compile")
+    from tenplug.nn import Module
+
+    return (found.compiled_module if isinstance(function, Module) else found.Compiled)(
+        function, cache_size
+    )

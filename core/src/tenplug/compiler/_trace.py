@@ -1,0 +1,278 @@
+"""One traced call, and replaying it: its graph, and all that Python must do around the graph."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tenplug.autograd._nests import mapped
+from tenplug.compiler._differentiation import Derivative
+from tenplug.compiler._gradients import Slot
+from tenplug.compiler._overlap import by_storage, collision
+from tenplug.compiler._recording import Cell
+from tenplug.compiler._tracer import Tracer
+from tenplug.compiler.passes import optimize
+from tenplug.hal import _device
+from tenplug.ops import Tensor
+from tenplug.plugin import Spec
+from tenplug.plugin._errors import CompileError
+from tenplug.runtime._executable import Executable
+from tenplug.runtime._text import graph_text
+from tenplug.tensor.backward import accumulate, backward
+from tenplug.tensor.memory import adopt, alias, same_elements, storage_of
+from tenplug.tensor.tape import Leaf, edge_of
+from tenplug.tensor.tracing import Traced
+
+
+class _Source(NamedTuple):
+    """Where a replay finds a tensor.
+
+    Attributes:
+        among: 0 for the tensors passed, 1 for those that the function found, 2 for the outputs.
+        view: The spec and the shift of the view to take, or None for that very tensor.
+    """
+
+    among: int
+    position: int
+    view: tuple[Spec, int] | None = None
+
+
+class _Returned:
+    """Stands for a tensor in the function's result."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class _Gradient(NamedTuple):
+    """What a replay does with one `grad`. See `Slot`."""
+
+    owner: Leaf | int
+    read: bool
+    spec: Spec | None
+    action: str  # "keep", "set" or "add".
+    number: int | None
+
+
+class Trace:
+    """Made from a tracer that has recorded a call. It keeps nothing of that call's arguments.
+
+    Args:
+        placeholders: What the function was given for its tensor arguments.
+        escaped: Traced tensors that it stored. The first replay gives them their values.
+        since: The first number on autograd's clock that belongs to the call.
+    """
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        placeholders: Sequence[Tensor],
+        result: Any,
+        escaped: Sequence[Tensor],
+        since: int,
+    ) -> None:
+        self._numbers: dict[Tensor, int] = {}
+        self._result = mapped(
+            lambda x: _Returned(self._number(x)) if isinstance(x, Tensor) else x, result
+        )
+        self._escaped = [(x, self._number(x)) for x in escaped]
+        visible = list(self._numbers)
+        self._note_gradients(tracer, placeholders, visible)
+
+        own = {n: x for n, x in enumerate(visible) if _is_new(x, placeholders) and not x.is_leaf}
+        lasting = {x._leaf for x in escaped if x.requires_grad and x.is_leaf}
+        self._derivative = Derivative(tracer, own, since, lasting) if own else None
+
+        self._found: list[Tensor] = []
+        outputs: dict[Cell, int] = {}
+        self._sources = [self._source(tracer, x, placeholders, outputs) for x in self._numbers]
+        cells = self._derivative.cells if self._derivative else []
+        self._kept = [self._whole(cell, outputs) for cell in cells]
+        self._build(tracer, list(outputs))
+        self._ties, self._scopes = dict(tracer.ties), list(tracer.scopes)
+        if self._derivative:
+            self._derivative.cells = []
+        del self._numbers
+
+    def _number(self, x: Tensor) -> int:
+        return self._numbers.setdefault(x, len(self._numbers))
+
+    def _note_gradients(
+        self, tracer: Tracer, placeholders: Sequence[Tensor], visible: Sequence[Tensor]
+    ) -> None:
+        gradients = tracer.gradients
+        slots = gradients.slots.values()
+        self._gradients = list(map(self._gradient, slots))
+        self._named = {slot.leaf for slot in slots if slot.argument is None}
+        self._pinned = [(s.argument, s.leaf) for s in slots if s.argument is not None and s.named]
+        self._ports = [
+            (i, self._number(p.grad)) for i, p in gradients.ports.items() if p.grad is not None
+        ]
+        self._flags = [
+            (position, x.requires_grad)
+            for position, x in enumerate(placeholders)
+            if x.is_leaf and x.requires_grad != tracer.passed[position].requires_grad
+        ]
+        # New leaves, such as an input that the function takes the gradient by, and then returns.
+        self._leaves = [
+            (number, None if x._leaf.grad is None else self._number(x._leaf.grad))
+            for number, x in enumerate(visible)
+            if _is_new(x, placeholders) and x.requires_grad and x.is_leaf
+        ]
+
+    def _gradient(self, slot: Slot) -> _Gradient:
+        grad = slot.stand_in.grad
+        action = "add" if not slot.known else "keep" if slot.read and grad is slot.found else "set"
+        number = None if grad is None or action == "keep" else self._number(grad)
+        owner = slot.leaf if slot.argument is None else slot.argument
+        return _Gradient(owner, slot.read, slot.spec, action, number)
+
+    def _whole(self, cell: Cell, outputs: dict[Cell, int]) -> _Source:
+        if cell.position is not None:
+            return _Source(0, cell.position)
+        if cell.tensor is None:
+            return _Source(2, outputs.setdefault(cell, len(outputs)))
+        self._found.append(cell.tensor)
+        return _Source(1, len(self._found) - 1)
+
+    def _source(
+        self, tracer: Tracer, x: Tensor, placeholders: Sequence[Tensor], outputs: dict[Cell, int]
+    ) -> _Source:
+        for position, placeholder in enumerate(placeholders):
+            if x is placeholder:
+                return _Source(0, position)
+        if not isinstance(x._handle, Traced):
+            tracer.handle(x)  # It may be tied to an argument.
+            self._found.append(x)
+            return _Source(1, len(self._found) - 1)
+        handle = tracer.handle(x)
+        plain = handle.parent is None and handle.cell.tensor is None and handle.cell not in outputs
+        source = self._whole(handle.cell, outputs)
+        return source if plain else source._replace(view=(x._spec, handle.shift))
+
+    def _build(self, tracer: Tracer, outputs: Sequence[Cell]) -> None:
+        recording = tracer.recording
+        values = list(map(recording.value_of, outputs))
+        uses = {
+            c: (c.tensor, recording.written(c)) for c in recording.first if c.tensor is not None
+        }
+        for group in by_storage(uses.values()).values():
+            if (x := collision(group)) is not None:
+                raise CompileError(
+                    f"compile: the function writes to memory that two tensors from outside share,"
+                    f" one of them of shape {x.shape}. Take the views inside it, or clone one."
+                )
+        found = {cell: x for cell, (x, _) in uses.items() if cell.position is None}
+        learning = bool(self._gradients or self._derivative)
+        constants = [cell for cell, x in found.items() if not (learning and x.requires_grad)]
+        self._traced = recording.graph(values, constants)
+        self._optimized = optimize(self._traced)
+        self._passed = [cell.position for cell in uses if cell.position is not None]
+        self._writes = [uses[cell][1] for cell in uses if cell.position is not None]
+        self._shared = by_storage(uses[cell] for cell in found)
+        specs = [cell.spec for cell in (*uses, *outputs)]
+        device = tracer.device or (specs[0].device if specs else _device.device())
+        if other := next((spec.device for spec in specs if spec.device is not device), None):
+            raise CompileError(f"compile: a graph runs on one device, not on {device} and {other}.")
+        inputs = [found.get(cell, cell.spec) for cell in uses]
+        layouts = [cell.spec for cell in outputs]
+        self._executable = Executable(self._optimized, device, inputs, layouts)  # type: ignore[arg-type]
+
+    def accept(self, arguments: list[Tensor]) -> list[Tensor] | str:
+        """Return the tensors to replay on, or else why this trace does not fit them."""
+        passed = arguments
+        for owner, read, spec, _, _ in self._gradients:
+            if isinstance(owner, int):
+                owner = arguments[owner]._own_leaf()
+                if owner in self._named:
+                    return "an argument is a tensor whose grad the function also uses by name"
+            if read:
+                if (grad := owner.grad) is not None:
+                    passed = [*passed] if passed is arguments else passed
+                    passed.append(grad)
+                if spec is not (None if grad is None else grad._spec):
+                    return "a grad that it reads is None in some calls, or has another layout"
+        if any(arguments[position]._own_leaf() is not leaf for position, leaf in self._pinned):
+            return "an argument is no longer the tensor whose grad the function uses by name"
+        for position, other in self._ties.items():
+            twin = passed[other] if isinstance(other, int) else other
+            if not same_elements(passed[position], twin):
+                return "tensors that shared their memory no longer do"
+        if self._traced.updates and self._collides([passed[position] for position in self._passed]):
+            return "tensors that it writes to now share their memory"
+        return passed
+
+    def _collides(self, tensors: list[Tensor]) -> bool:
+        storages = set(map(storage_of, tensors))
+        if len(storages) == len(tensors) and storages.isdisjoint(self._shared):
+            return False
+        groups = by_storage(zip(tensors, self._writes, strict=True))
+        uses = (group + self._shared.get(storage, []) for storage, group in groups.items())
+        return any(collision(group) is not None for group in uses)
+
+    def replay(self, passed: list[Tensor]) -> Any:
+        """Do what the function would on the tensors that `accept` gave, and return its result."""
+        inputs = [passed[position] for position in self._passed]
+        if self._scopes:
+            with contextlib.ExitStack() as stack:
+                for scope in self._scopes:
+                    stack.enter_context(scope())
+                outputs = self._executable(inputs)
+        else:
+            outputs = self._executable(inputs)
+        find = _finder(passed, self._found, outputs)
+        results = list(map(find, self._sources))
+        for position, flag in self._flags:
+            passed[position].requires_grad = flag
+        if self._derivative:
+            self._derivative.attach(results, passed, list(map(find, self._kept)))
+        self._hand_over(passed, results)
+        if type(self._result) is _Returned:
+            return results[0]
+        return mapped(lambda x: results[x.number] if type(x) is _Returned else x, self._result)
+
+    def _hand_over(self, passed: list[Tensor], results: list[Tensor]) -> None:
+        """Put results where the function left them: in `grad`s, and wherever it stored tensors."""
+        for x, number in self._escaped:
+            leaf = isinstance(x._node, Leaf)
+            adopt(x, results[number])
+            x._node = x._node if leaf else edge_of(results[number])
+            results[number] = x
+        for number, grad in self._leaves:
+            results[number].requires_grad_()._leaf.grad = None if grad is None else results[grad]
+        added = []
+        for owner, _, _, action, grad in self._gradients:
+            leaf_ = passed[owner]._leaf if isinstance(owner, int) else owner
+            if action == "set":
+                leaf_.grad = None if grad is None else results[grad]
+            elif grad is not None:
+                added.append((leaf_, results[grad]))
+        if added:
+            accumulate(added)
+        if self._ports:
+            backward([passed[i] for i, _ in self._ports], [results[n] for _, n in self._ports])
+
+    def explain(self) -> str:
+        return "\n".join(
+            [
+                f"As traced: {len(self._traced.nodes)} nodes",
+                graph_text(self._traced),
+                f"After the passes: {len(self._optimized.nodes)} nodes",
+                graph_text(self._optimized),
+                self._executable.describe(),
+            ]
+        )
+
+
+def _is_new(x: Tensor, placeholders: Sequence[Tensor]) -> bool:
+    return isinstance(x._handle, Traced) and not any(x is each for each in placeholders)
+
+
+def _finder(*pools: Sequence[Tensor]) -> Callable[[_Source], Tensor]:
+    def find(source: _Source) -> Tensor:
+        among, position, view = source
+        x = pools[among][position]
+        return x if view is None else alias(x, view[0].shape, view[0].strides, view[1])
+
+    return find

@@ -1,0 +1,247 @@
+"""Recording the ops of a call instead of running them. Autograd runs as usual, on top of that."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, cast
+
+from tenplug.compiler._gradients import Gradients
+from tenplug.compiler._recording import Cell, Recording, TracedHandle
+from tenplug.compiler.passes.repeats import FORGET
+from tenplug.hal._context import current
+from tenplug.hal._device import Device
+from tenplug.ops import Tensor
+from tenplug.ops.views import STEPS
+from tenplug.plugin import DType, NativeStream, Node, Span, Spec, Value
+from tenplug.plugin._spec import Shape
+from tenplug.runtime._shadow import on, recording, shadow_of, stand_in
+from tenplug.tensor import host
+from tenplug.tensor.grad_mode import Scope
+from tenplug.tensor.memory import Storage, alias, detach, storage_of, tensor_over
+from tenplug.tensor.op import Op
+from tenplug.tensor.plan import Plan
+from tenplug.tensor.routes import Outputs, Route, Targets
+from tenplug.tensor.rules import Typing
+from tenplug.tensor.tape import Leaf, ViewStep, edge_of
+from tenplug.tensor.tracing import refusal
+
+_VIEW_NAMES = {step: name for name, step in STEPS.items()}
+
+Scoping = Callable[[], AbstractContextManager[Any]]
+
+
+class Tracer:
+    """Takes over what `tenplug.tensor.tracing` lists.
+
+    Attributes:
+        passed: This call's tensors that another call may have others for: arguments and `grad`s.
+        ties: For each of those that is the same elements as an earlier one, or as a tensor that the
+            function found by itself, the position of that one, or that tensor.
+        scopes: What a replay must run inside.
+        cut: Whether an outside tensor was written a value with a history, which it will not keep.
+    """
+
+    def __init__(self) -> None:
+        self.recording = Recording()
+        self.gradients = Gradients(self.placeholder)
+        self.device: Device | None = None
+        self.passed: list[Tensor] = []
+        self.ties: dict[int, int | Tensor] = {}
+        self.scopes: dict[Scoping, None] = {}
+        self.cut = False
+        self._outside: dict[Hashable, TracedHandle] = {}
+        self._placeholders: dict[Cell, Tensor] = {}
+        self._histories: dict[Tensor, Any] = {}
+        self._plans: dict[tuple[Op, Hashable], Plan] = {}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Return the scope in which ops are recorded."""
+        try:
+            with Scope("observer", None), Scope("tracer", self):
+                yield
+        finally:
+            while self._histories:
+                x, x._node = self._histories.popitem()
+
+    # Tensors
+
+    def fresh(self, spec: Spec) -> Tensor:
+        """Return a traced tensor over a new cell, which is an input until it is defined."""
+        return _over(TracedHandle(Cell(self, spec)))
+
+    def placeholder(self, x: Tensor, spec: Spec | None = None) -> Tensor:
+        """Return a traced tensor for `x`, and for whatever later calls have in its place."""
+        position, key = len(self.passed), _elements(x)
+        self.passed.append(x)
+        if spec is None and (known := self._outside.get(key)) is not None:
+            cell = known.cell
+            self.ties[position] = detach(x) if cell.position is None else cell.position
+            return detach(self._placeholders.get(cell, x))
+        handle = self._outside[key] = TracedHandle(Cell(self, spec or x._spec, x, position))
+        self._placeholders[handle.cell] = _over(handle)
+        return detach(self._placeholders[handle.cell])
+
+    def handle(self, x: Tensor) -> TracedHandle:
+        """Return the handle of any tensor. One from outside becomes an input when it is read."""
+        if isinstance(handle := x._handle, TracedHandle):
+            if handle.cell.owner is not self:
+                raise refusal(
+                    "compile: a tensor that an earlier trace left behind has no values",
+                    "Return it from the function that made it, instead of storing it.",
+                )
+            return handle
+        key = _elements(x)
+        if key not in self._outside:
+            self._outside[key] = TracedHandle(Cell(self, x._spec, x))
+        elif (position := self._outside[key].cell.position) is not None:
+            self.ties[position] = detach(x)
+        return self._outside[key]
+
+    def read(self, x: Tensor) -> Value:
+        """Return the value that `x` has now."""
+        return self.recording.read(self.handle(x))
+
+    def _write(self, x: Tensor, value: Value) -> None:
+        handle = self.handle(x)
+        self.recording.write(handle, value)
+        cell = handle.cell
+        if cell.position in self.ties and cell.tensor is not None:  # It goes by two names.
+            storage_of(cell.tensor).version += 1
+            storage_of(self._placeholders[cell]).version += 1
+
+    def _defined(self, spec: Spec, value: Value) -> Tensor:
+        out = self.fresh(spec)
+        self.recording.define(out._handle.cell, value)
+        return out
+
+    # Ops
+
+    def plan(self, op: Op, key: Hashable, args: Sequence[Any], targets: Targets) -> Plan:
+        if (op, key) not in self._plans:
+            plan = _RecordingPlan.checked(op, args, targets)
+            self.device = self.device or plan.device
+            if plan.device is not self.device:
+                raise refusal(
+                    f"compile: {op.name} runs on {plan.device}, and earlier ops on {self.device}",
+                    "A graph runs on one device. Compile a function for each.",
+                )
+            self._plans[op, key] = plan
+        return self._plans[op, key]
+
+    def layouts(self, plan: Plan, args: Sequence[Any]) -> list[Spec | None]:
+        """Return the specs that an eager call's results would have.
+
+        They decide whether a reshape is a view, and so which tensors a write reaches.
+        """
+        shadow = shadow_of(plan.device)
+        given = [stand_in(x._spec) if isinstance(x, Tensor) else x for x in args]
+        with recording():
+            results = plan.op.run([shadow if x is plan.device else x for x in given])
+        return [None if x is None else on(plan.device, x._spec) for x in results]
+
+    def record(
+        self, op: Op, specs: Sequence[Spec | None], args: Sequence[Any], targets: Targets
+    ) -> Outputs:
+        """Add a node, and return its results, which have `specs` unless there are `targets`."""
+        count, scalars = len(args) - op.trailing, len(args) - len(op.attrs)
+        inputs = tuple([self.read(x) if isinstance(x, Tensor) else x for x in args[:count]])
+        attrs = dict(zip(op.attrs, args[scalars:], strict=True))
+        attrs.pop("device", None)
+        values = tuple([spec and Value(spec.shape, spec.dtype) for spec in specs])
+        self.recording.nodes.append(
+            Node(op.name, inputs, values, tuple(args[count:scalars]), attrs)
+        )
+        if not targets:
+            return [s and v and self._defined(s, v) for s, v in zip(specs, values, strict=True)]
+        for target, value in zip(targets, values, strict=False):
+            if target is not None and value is not None:
+                self._write(target, self._cast(value, target.dtype))
+        return list(targets)
+
+    def _cast(self, value: Value, dtype: DType) -> Value:
+        if value.dtype is dtype:
+            return value
+        out = Value(value.shape, dtype)
+        self.recording.nodes.append(Node("cast", (value,), (out,), attrs={"dtype": dtype}))
+        return out
+
+    def view(self, x: Tensor, step: ViewStep, shape: Shape, strides: Shape, shift: int) -> Tensor:
+        attrs = cast(Any, step)._asdict()
+        if "picks" in attrs:
+            picks = attrs["picks"]
+            attrs["picks"] = tuple([_span(pick) if type(pick) is range else pick for pick in picks])
+        handle = self.handle(x).view(_VIEW_NAMES[type(step)], attrs, shape, shift)
+        return alias(x, shape, strides, shift, handle)
+
+    def empty(self, spec: Spec) -> Tensor:
+        value, attrs = Value(spec.shape, spec.dtype), {"shape": spec.shape, "dtype": spec.dtype}
+        self.recording.nodes.append(Node("empty", (), (value,), attrs=attrs))
+        return self._defined(spec, value)
+
+    def upload(self, x: Tensor, array: host.Array) -> None:
+        with Scope("tracer", None):
+            constant = host.upload(array, x.dtype, x.device)
+        self._write(x, self.read(constant))
+
+    def forget(self) -> None:
+        self.recording.nodes.append(FORGET)
+
+    def around(self, scope: Scoping) -> None:
+        self.scopes[scope] = None
+
+    # Autograd
+
+    def tracking(self, base: Tensor) -> None:
+        if self.handle(base).cell.tensor is None or base in self._histories:
+            return
+        if edge_of(base) is not None:
+            raise refusal(
+                "compile: a tensor with a history from outside the function is changed in place",
+                "Change a clone of it.",
+            )
+        self._histories[base], self.cut = base._node, True
+
+    def made(self, leaf: Leaf) -> None:
+        self.gradients.local.add(leaf)
+
+    def leaf(self, leaf: Leaf, use: Literal["read", "set", "add"]) -> Leaf:
+        return self.gradients.stand_in(leaf, use)
+
+
+class _RecordingPlan(Plan):
+    """Checks and casts as an eager plan does, but records where that would choose a kernel."""
+
+    __slots__ = ()
+
+    def _on_device(
+        self,
+        typing: Typing,
+        attrs: Sequence[Any],
+        targets: Targets,
+        wide: Sequence[DType | None] | None,
+    ) -> tuple[str, Route]:
+        specs = self.outputs if targets else None
+
+        def route(args: Sequence[Any], targets: Targets, stream: NativeStream) -> Outputs:
+            nonlocal specs
+            tracer = cast(Tracer, current().tracer)
+            specs = specs or tracer.layouts(self, args)
+            return tracer.record(self.op, specs, args, targets)
+
+        return "traced", route
+
+
+def _over(handle: TracedHandle) -> Tensor:
+    spec = handle.cell.spec
+    return tensor_over(handle, spec, Storage(handle, spec.nbytes), 0)
+
+
+def _elements(x: Tensor) -> Hashable:
+    return storage_of(x), x._offset, x._spec
+
+
+def _span(pick: range) -> Span:
+    return Span(pick.start, len(pick), pick.step if len(pick) > 1 else 1)
