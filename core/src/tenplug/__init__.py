@@ -39,8 +39,8 @@ _NAMES_IN = {
     ),
     "plugin._errors": (
         "AutogradError AxisError BackendError BackendWarning CheckpointError CompileError "
-        "DeviceError DTypeError FallbackError FallbackWarning RetraceWarning SettingsError "
-        "ShapeError StateDictError TenplugError UnknownBackendError"
+        "DeviceError DTypeError FallbackError FallbackWarning ModelFileError RetraceWarning "
+        "SettingsError ShapeError StateDictError TenplugError UnknownBackendError"
     ),
     "ops": "Tensor",
     "ops.arithmetic": (

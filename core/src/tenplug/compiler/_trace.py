@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from tenplug.autograd._nests import mapped
 from tenplug.compiler._differentiation import Derivative
 from tenplug.compiler._gradients import Slot
-from tenplug.compiler._overlap import by_storage, collision
 from tenplug.compiler._recording import Cell
 from tenplug.compiler._tracer import Tracer
 from tenplug.compiler.passes import optimize
@@ -18,6 +17,7 @@ from tenplug.ops import Tensor
 from tenplug.plugin import Spec
 from tenplug.plugin._errors import CompileError
 from tenplug.runtime._executable import Executable
+from tenplug.runtime._overlap import by_storage, collision
 from tenplug.runtime._text import graph_text
 from tenplug.tensor.backward import accumulate, backward
 from tenplug.tensor.memory import adopt, alias, same_elements, storage_of

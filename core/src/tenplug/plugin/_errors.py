@@ -37,6 +37,10 @@ class CheckpointError(TenplugError, ValueError):
     """A file that is not a whole, valid checkpoint."""
 
 
+class ModelFileError(TenplugError, ValueError):
+    """A file that is not a whole, valid exported model, or a graph that no such file can hold."""
+
+
 class StateDictError(TenplugError, RuntimeError, ValueError):
     """A state dict that does not fit the module or optimizer."""
 

@@ -21,6 +21,8 @@ class Contents(NamedTuple):
         weights: The name and the elements of each.
         random: If it draws numbers, the inputs for the default generator's seed and counter.
         conditions: What must hold of the sizes, each with the line of the model that assumed it.
+        example: The number that each named size had when the graph was traced. Loading checks the
+            whole graph with these.
     """
 
     graph: Graph
@@ -30,3 +32,4 @@ class Contents(NamedTuple):
     weights: Mapping[Value, tuple[str, Tensor]]
     random: tuple[Value, Value] | None
     conditions: Sequence[tuple[Formula, str]]
+    example: Mapping[str, int]
