@@ -26,7 +26,7 @@ _SUBMODULES = (
 )
 
 _NAMES_IN = {
-    "_graph_mode": "compile",
+    "_graph_mode": "compile export",
     "amp": "autocast",
     "autograd._transforms": "grad value_and_grad",
     "checkpoint": "load save",

@@ -1,5 +1,5 @@
 from tenplug import amp, autograd, data, fft, hal, linalg, nn, optim, random, runtime
-from tenplug._graph_mode import compile
+from tenplug._graph_mode import compile, export
 from tenplug.amp import autocast
 from tenplug.autograd._transforms import grad, value_and_grad
 from tenplug.checkpoint import load, save
@@ -303,6 +303,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "export",
     "eye",
     "fallbacks",
     "fft",

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -66,3 +67,31 @@ def compile(function: Callable[..., Any] | None = None, /, *, cache_size: int = 
     return (found.compiled_module if isinstance(function, Module) else found.Compiled)(
         function, cache_size
     )
+
+
+def export(
+    model: Callable[..., Any],
+    example_inputs: Any,
+    path: str | os.PathLike[str],
+    *,
+    dynamic: Mapping[str | int, Mapping[int, str | None]] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+) -> None:
+    """Write a Module or a function, with its weights, to one file for `tp.runtime.load`.
+
+    The model is traced under `no_grad`, in the mode that it is in. The first axis of the first
+    input is the size `batch`, and so is that of each input in which it is as long. Named sizes can
+    differ at run time; where the model fixes one, the `CompileError` names the line.
+
+    Args:
+        example_inputs: A tuple of arguments, a dict of keyword arguments, or one tensor. What is
+            not a tensor is fixed in the file.
+        dynamic: For inputs, by name or position, `{axis: name}` of further sizes that may differ.
+            A name of None fixes the size, as in `{"mask": {0: None}}`.
+        input_names: By default, the names of the model's parameters.
+        output_names: By default "output", "output_0" and so on, or the names in the result.
+    """
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(f"export: expected a Module or a function, not {model!r}.")
+    compiler("export").export(model, example_inputs, path, dynamic or {}, input_names, output_names)

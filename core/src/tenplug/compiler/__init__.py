@@ -5,5 +5,6 @@ Read `_tracer` and `_recording` for how a call becomes a graph, `_watch` for wha
 """
 
 from tenplug.compiler._compiled import Compiled, compiled_module
+from tenplug.compiler._export import export
 
-__all__ = ["Compiled", "compiled_module"]
+__all__ = ["Compiled", "compiled_module", "export"]

@@ -20,6 +20,7 @@ from tenplug.runtime._shadow import on, recording, shadow_of, stand_in
 from tenplug.tensor import host
 from tenplug.tensor.grad_mode import Scope
 from tenplug.tensor.memory import Storage, alias, detach, storage_of, tensor_over
+from tenplug.tensor.numbers import Symbolic
 from tenplug.tensor.op import Op
 from tenplug.tensor.plan import Plan
 from tenplug.tensor.routes import Outputs, Route, Targets
@@ -72,15 +73,15 @@ class Tracer:
         """Return a traced tensor over a new cell, which is an input until it is defined."""
         return _over(TracedHandle(Cell(self, spec)))
 
-    def placeholder(self, x: Tensor, spec: Spec | None = None) -> Tensor:
+    def placeholder(self, x: Tensor) -> Tensor:
         """Return a traced tensor for `x`, and for whatever later calls have in its place."""
         position, key = len(self.passed), _elements(x)
         self.passed.append(x)
-        if spec is None and (known := self._outside.get(key)) is not None:
+        if (known := self._outside.get(key)) is not None:
             cell = known.cell
             self.ties[position] = detach(x) if cell.position is None else cell.position
             return detach(self._placeholders.get(cell, x))
-        handle = self._outside[key] = TracedHandle(Cell(self, spec or x._spec, x, position))
+        handle = self._outside[key] = TracedHandle(Cell(self, x._spec, x, position))
         self._placeholders[handle.cell] = _over(handle)
         return detach(self._placeholders[handle.cell])
 
@@ -215,6 +216,10 @@ class _RecordingPlan(Plan):
     """Checks and casts as an eager plan does, but records where that would choose a kernel."""
 
     __slots__ = ()
+
+    def __init__(self, op: Op, args: Sequence[Any], targets: Targets) -> None:
+        super().__init__(op, args, targets)
+        self.numbers = [each for each in self.numbers if not isinstance(args[each[0]], Symbolic)]
 
     def _on_device(
         self,

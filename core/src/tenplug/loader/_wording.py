@@ -52,9 +52,14 @@ def users_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
+def is_users(frame: FrameType) -> bool:
+    """Return whether a frame runs the user's own code."""
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+
+
 def _users_frame() -> tuple[FrameType, int]:
     """Return that line's frame, and its `stacklevel` as seen from the caller."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_USERS:
+    while frame.f_back and not is_users(frame):
         frame, level = frame.f_back, level + 1
     return frame, level

@@ -10,7 +10,7 @@ from tenplug.plugin import DTYPES, DType
 from tenplug.plugin._dtypes import complex64
 from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import MAX_RANK, Shape
-from tenplug.tensor.numbers import number_dtype
+from tenplug.tensor.numbers import Symbolic, number_dtype
 from tenplug.tensor.rules import integer, integers
 from tenplug.tensor.tensor import Tensor
 
@@ -109,4 +109,4 @@ def number(op: str, name: str, value: Any, low: float = -math.inf, high: float =
         raise TypeError(f"{op}: {name} must be a number, not {value!r}.")
     if not low <= value <= high:
         raise ValueError(f"{op}: {name} must be between {low:g} and {high:g}, not {value!r}.")
-    return float(value)
+    return value * 1.0 if isinstance(value, Symbolic) else float(value)  # type: ignore[operator]

@@ -16,7 +16,7 @@ from tenplug.plugin._dtypes import bfloat16, complex64, complex128, float32, flo
 from tenplug.plugin._errors import DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import host, memory
-from tenplug.tensor.numbers import Number, converter, number_dtype
+from tenplug.tensor.numbers import Number, Symbolic, converter, number_dtype
 from tenplug.tensor.op import Op
 from tenplug.tensor.rules import Type, Typing, check_castable, common_dtype, integer
 from tenplug.tensor.spelling import Sizes
@@ -54,6 +54,8 @@ def asarray(
     is, unless something must change or `copy` is set; with `requires_grad`, it gives a new leaf.
     """
     dtype = None if dtype is None else arguments.dtype("asarray", dtype, float32)
+    if isinstance(obj, Symbolic):
+        return _filled("asarray", (), obj, dtype, device, requires_grad)  # type: ignore[arg-type]
     first = _first_array(obj)
     if copy is False:
         out = _shared(obj, dtype, device)
@@ -272,20 +274,19 @@ def arange(
     if stop is None:
         start, stop = 0, start
     bounds = {"start": start, "stop": stop, "step": step}
-    if (
-        not all(math.isfinite(arguments.number("arange", *each)) for each in bounds.items())
-        or not step
-    ):
+    if not all(_finite("arange", *each) for each in bounds.items()) or not step:
         raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}.")
     whole = all(number_dtype(value) is not float32 for value in bounds.values())
     dtype = arguments.dtype("arange", dtype, int64 if whole else float32)
-    start, stop, step = map(int if whole else float, bounds.values())
-    count = int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step)
+    start, stop, step = [
+        x if isinstance(x, Symbolic) else int(x) if whole else float(x) for x in bounds.values()
+    ]
+    count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
     (count,) = arguments.shape("arange", max(count, 0))
     if count and dtype.integral:
         for end in (start, start + (count - 1) * step):
             converter("arange", dtype)(end)
-    if not whole or max(abs(start), abs(stop), abs(step)) >= 2**62:
+    if not whole or any(abs(each) >= 2**62 for each in (start, stop, step)):
         # In float32 the error of the step would add up, and not every device has float64.
         values = np.arange(count, dtype=object if whole else float) * step + start
         return asarray(
@@ -297,6 +298,10 @@ def arange(
     out = iota(count, _device.device(device))
     out = out if (start, step) == (0, 1) else out * step + start
     return out.to(dtype).requires_grad_(requires_grad)
+
+
+def _finite(op: str, name: str, value: Any) -> bool:
+    return isinstance(value, Symbolic) or math.isfinite(arguments.number(op, name, value))
 
 
 def linspace(

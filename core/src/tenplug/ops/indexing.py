@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenplug import ops
-from tenplug.ops import arguments
+from tenplug.ops import arguments, spans
 from tenplug.ops.views import Pick
 from tenplug.plugin._dtypes import bool_, int64
 from tenplug.plugin._errors import DeviceError, ShapeError
 from tenplug.plugin._spec import Shape
-from tenplug.tensor.numbers import number_dtype
+from tenplug.tensor.numbers import Symbolic, number_dtype
 from tenplug.tensor.op import Op
 from tenplug.tensor.rules import stretches
 from tenplug.tensor.tensor import Tensor
@@ -53,7 +53,7 @@ class _Lookup(NamedTuple):
 
 def _item(op: str, x: Tensor, item: Any) -> Any:
     """Return one part of a key as an int, a slice, None, `...` or a tensor."""
-    if type(item) is int or item is None or item is ... or type(item) is slice:
+    if type(item) is int or item is None or item is ... or isinstance(item, slice | Symbolic):
         return item
     if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         item = ops.creation.asarray(item, device=x.device)
@@ -92,29 +92,29 @@ def _parse(op: str, x: Tensor, key: Any) -> _Parsed:
     pointed: list[int] = []  # The places of ints and arrays in the key.
     axis = 0
     for turn, item in enumerate(items):
-        if type(item) is int:
+        if isinstance(item, int | Symbolic):
             if not -shape[axis] <= item < shape[axis]:
                 raise IndexError(
                     f"{op}: index {item} is out of range for axis {axis} of shape {shape}."
                 )
             pointed.append(turn)
-            picks.append(item % shape[axis])
+            picks.append(item + shape[axis] if item < 0 else item)
             axis += 1
         elif type(item) is slice:
             try:
-                picks.append(range(shape[axis])[item])
+                picks.append(spans.sliced(shape[axis], item))
             except (TypeError, ValueError) as error:
                 raise type(error)(f"{op}: bad {item}: {error}.") from None
             axis += 1
         elif item is None:
             picks.append(None)
         elif item is ...:
-            picks += map(range, shape[axis : axis + len(shape) - used])
+            picks += map(spans.whole, shape[axis : axis + len(shape) - used])
             axis += len(shape) - used
         else:
             pointed.append(turn)
             arrays.update(enumerate(_positions(op, item, shape, axis), len(picks)))
-            picks += [*map(range, shape[axis : axis + _axes_used(item)])] or [None]
+            picks += [*map(spans.whole, shape[axis : axis + _axes_used(item)])] or [None]
             axis += _axes_used(item)
     return _Parsed(picks, arrays, not pointed or pointed[-1] - pointed[0] < len(pointed))
 
@@ -140,9 +140,9 @@ def _lookup(op: str, x: Tensor, parsed: _Parsed) -> _Lookup:
     first, end = min(arrays), max(arrays) + 1
     # The view leaves the axes between the arrays whole, for then they can be merged in place.
     sizes = iter(x.shape)
-    whole = [None if pick is None else range(next(sizes)) for pick in picks]
+    whole = [None if pick is None else spans.whole(next(sizes)) for pick in picks]
     view = _view(op, x, picks[:first] + whole[first:end] + picks[end:])
-    axis = sum([type(pick) is not int for pick in picks[:first]])
+    axis = sum([pick is None or isinstance(pick, spans.Run) for pick in picks[:first]])
     lengths = view.shape[axis : axis + end - first]
     try:
         shape = ops.views.common_shape(op, *[array.shape for array in arrays.values()])
@@ -168,11 +168,13 @@ def _flat_index(op: str, parts: list[Tensor | Pick], lengths: Shape, shape: Shap
             positions = ops.gathering.checked(op, used, length, wrap=True)
             positions = positions.reshape(*used.shape, *[1] * slices)
             flat = positions if flat is None else flat * length + positions
-        elif isinstance(part, int):
+        elif isinstance(part, int | Symbolic):
             flat = flat * length + part
         else:
             steps = range(1) if part is None else part
-            positions = ops.creation.arange(steps.start, steps.stop, steps.step, device=flat.device)
+            positions = (
+                ops.creation.iota(spans.length(steps), flat.device) * steps.step + steps.start
+            )
             flat = flat[..., None] * length + positions
             slices += 1
     return flat  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from typing import Any
 
 from tenplug import ops
 from tenplug.ops import arguments
+from tenplug.ops.spans import between
 from tenplug.plugin._errors import AxisError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor.rules import Axes, axis_of, integer, integers, several
@@ -46,7 +47,7 @@ def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     first = first + size if first < 0 else first
     if not 0 <= first <= size - count:
         raise IndexError(f"narrow: axis {axis} of {x.shape} has no {count} elements from {start}.")
-    return ops.views.along(x, axis, range(first, first + count))
+    return ops.views.along(x, axis, between(first, first + count))
 
 
 @both_spellings

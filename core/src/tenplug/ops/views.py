@@ -14,6 +14,7 @@ from tenplug import ops
 from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.ops import arguments
+from tenplug.ops.spans import Run, between, diagonal_length, length, sliced, whole
 from tenplug.plugin import Spec, dense_strides
 from tenplug.plugin._dtypes import int64
 from tenplug.plugin._errors import AxisError, ShapeError
@@ -36,7 +37,7 @@ from tenplug.tensor.tape import Node, View, ViewStep
 from tenplug.tensor.tensor import Tensor
 from tenplug.tensor.tracing import Traced
 
-Pick = int | range | None
+Pick = int | Run | None
 """What to take of one axis: a position, several, or a new axis in front of it."""
 
 
@@ -119,9 +120,9 @@ class _Select(NamedTuple):
                 continue
             stride = x._spec.strides[axis]
             axis += 1
-            if isinstance(pick, range):
-                shape.append(len(pick))
-                strides.append(stride * pick.step if len(pick) > 1 else stride)
+            if isinstance(pick, Run):
+                shape.append(count := length(pick))
+                strides.append(stride * pick.step if count > 1 else stride)
                 shift += stride * pick.start
             else:
                 shift += stride * pick
@@ -136,7 +137,9 @@ class _Diagonal(NamedTuple):
 
     def forward(self, x: Tensor) -> Tensor:
         shape, strides = x._spec.shape, x._spec.strides
-        return _view(x, self, (*shape[:-2], min(shape[-2:])), (*strides[:-2], sum(strides[-2:])))
+        return _view(
+            x, self, (*shape[:-2], diagonal_length(*shape[-2:])), (*strides[:-2], sum(strides[-2:]))
+        )
 
     def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
         return _among_zeros(self, node, grad)
@@ -189,9 +192,9 @@ def select(x: Tensor, picks: Sequence[Pick]) -> Tensor:
     return _Select(tuple(picks)).forward(x)
 
 
-def along(x: Tensor, axis: int, pick: int | range) -> Tensor:
+def along(x: Tensor, axis: int, pick: int | Run) -> Tensor:
     """Return the view that `pick` takes of one axis."""
-    return select(x, [*map(range, x.shape[:axis]), pick])
+    return select(x, [*map(whole, x.shape[:axis]), pick])
 
 
 def _strides_for(spec: Spec, shape: Shape) -> Shape | None:
@@ -355,7 +358,9 @@ def common_shape(op: str, *shapes: Shape) -> Shape:
 def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
     """Return a view that runs backwards along the given axes, by default all."""
     axes = axes_of("flip", axis, arguments.tensor("flip", x).ndim)
-    return select(x, [range(n)[:: -1 if a in axes else 1] for a, n in enumerate(x.shape)])
+    return select(
+        x, [sliced(n, slice(None, None, -1 if a in axes else 1)) for a, n in enumerate(x.shape)]
+    )
 
 
 @both_spellings
@@ -373,10 +378,14 @@ def split(x: Tensor, size: int | Sequence[int], axis: int) -> tuple[Tensor, ...]
     if sum(sizes) != length or min(sizes, default=0) < 0:
         raise ShapeError(f"split: cannot cut axis {axis} of {x.shape} into pieces of {size}.")
     ends = itertools.accumulate(sizes, initial=0)
-    return tuple(along(x, axis, range(*piece)) for piece in itertools.pairwise(ends))
+    return tuple(along(x, axis, between(*piece)) for piece in itertools.pairwise(ends))
 
 
 def chunk(x: Tensor, chunks: int, axis: int) -> tuple[Tensor, ...]:
     if integer("chunk", "chunks", chunks) < 1:
         raise ValueError(f"chunk: chunks must be at least 1, not {chunks}.")
-    return split(x, -(-x.shape[axis_of("chunk", axis, x.ndim)] // chunks), axis)
+    total = x.shape[axis_of("chunk", axis, x.ndim)]
+    size = (total + chunks - 1) // chunks
+    if type(total) is int:
+        return split(x, size, axis)
+    return split(x, [*[size] * (chunks - 1), total - size * (chunks - 1)], axis)

@@ -10,7 +10,7 @@ from tenplug import ops
 from tenplug.hal._device import Device
 from tenplug.ops import Tensor
 from tenplug.ops.views import STEPS
-from tenplug.plugin import Graph, Node, Span, Value
+from tenplug.plugin import Graph, Node, Value
 from tenplug.tensor.memory import dense_spec, empty, storage_of
 from tenplug.tensor.op import ALL_OPS, Op
 from tenplug.tensor.tape import ViewStep
@@ -62,13 +62,7 @@ def steady(graph: Graph) -> set[Value]:
 
 def view_step(op: str, attrs: Mapping[str, Any]) -> ViewStep:
     """Return the step that takes a view."""
-    if op != "select":
-        return STEPS[op](**attrs)
-    return STEPS[op](tuple([_range(p) if type(p) is Span else p for p in attrs["picks"]]))
-
-
-def _range(span: Span) -> range:
-    return range(span.start, span.start + span.length * span.step, span.step)
+    return STEPS[op](**attrs)
 
 
 def arguments(node: Node, tensors: Mapping[Value, Tensor], device: Device) -> list[Any]:

@@ -17,6 +17,14 @@ from tenplug.plugin._errors import DTypeError
 Number = bool | int | float | complex
 
 
+class Symbolic:
+    """A number that depends on the sizes of an exported model's inputs. It does arithmetic and
+    comparisons, and raises `CompileError` if it is asked to be an int or a float.
+    """
+
+    dtype: DType
+
+
 def number_dtype(value: object) -> DType | None:
     """Return the default dtype of a Python or NumPy number, or None for anything else."""
     if isinstance(value, bool | np.bool_):
@@ -25,6 +33,8 @@ def number_dtype(value: object) -> DType | None:
         return int64
     if isinstance(value, float | np.floating):
         return float32
+    if isinstance(value, Symbolic):
+        return value.dtype
     return complex64 if isinstance(value, complex | np.complexfloating) else None
 
 
@@ -46,6 +56,8 @@ def converter(op: str, dtype: DType) -> Callable[[Any], Number]:
     def checked(value: Number) -> Number:
         if isinstance(value, complex | np.complexfloating):
             raise DTypeError(f"{op}: {dtype} cannot hold the complex value {value}.")
+        if isinstance(value, Symbolic):
+            return value
         if valid is None:
             return float(value)
         if value != value or abs(value) == math.inf or int(value) not in valid:

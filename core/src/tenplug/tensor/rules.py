@@ -15,6 +15,7 @@ from tenplug.plugin import DTYPES, DType
 from tenplug.plugin._dtypes import bool_, complex64, complex128, float32, float64, int64
 from tenplug.plugin._errors import AxisError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
+from tenplug.tensor.numbers import Symbolic
 
 Axes = SupportsIndex | Sequence[SupportsIndex] | None
 
@@ -134,6 +135,8 @@ def stretches(shape: Shape, target: Shape) -> bool:
 
 def integer(op: str, name: str, value: SupportsIndex) -> int:
     """Return an argument as an int."""
+    if isinstance(value, Symbolic) and value.dtype is int64:
+        return value
     try:
         if not isinstance(value, bool):
             return operator.index(value)
