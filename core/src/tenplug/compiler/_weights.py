@@ -20,7 +20,7 @@ Weights = dict[Value, tuple[str, Tensor]]
 def with_weights_evaluated(
     graph: Graph, weights: Mapping[Value, tuple[str, Tensor]]
 ) -> tuple[Graph, Weights]:
-    """Return the graph with folded batch norms and the like as weights, and the weights it needs."""
+    """Return the graph with folded batch norms and the like as weights, and all its weights."""
     tensors = {value: x for value, (_, x) in weights.items()}
     names = {value: name for value, (name, _) in weights.items()}
     stored, nodes = list(weights), []
