@@ -24,7 +24,8 @@ _DTYPE_OF_CODE = {
 _OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull` to get the real file",
     b"PK\x03\x04": "it is a zip archive, as torch.save writes; pickles are never loaded",
-    b"GGUF": "it is a GGUF file, not safetensors",
+    b"GGUF": "it is a GGUF file, which tenplug does not read",
+    b"\x89TPLUG": "it is an exported model; tp.runtime.load reads those",
     **{
         bytes([0x80, protocol]): "it is a pickle; those are never loaded"
         for protocol in range(2, 6)

@@ -89,16 +89,18 @@ class Workspace:
         The dtype is that of the tensor already under the name, else `dtype`, else that of an array
         or tensor given as `value`, else float32.
         """
-        slot = self._find("feed_tensor", name) or _Slot()
-        if slot.tensor is not None:
+        slot = self._find("feed_tensor", name)
+        if slot and slot.tensor is not None:
             dtype = slot.tensor.dtype
         elif dtype is not None or not _typed(value):
             dtype = arguments.dtype("feed_tensor", dtype, float32)
         device = _device.device("cpu" if enforce_cpu else None)
-        slot.tensor = ops.creation.asarray(value, dtype=dtype, device=device, copy=True)
-        if not self.has_tensor(name):
-            self._slots[name] = slot
-        return slot.tensor
+        return self._put(name, ops.creation.asarray(value, dtype=dtype, device=device, copy=True))
+
+    def _put(self, name: str, tensor: Tensor) -> Tensor:
+        slot = self._find("feed_tensor", name) or self._slots.setdefault(name, _Slot())
+        slot.tensor = tensor
+        return tensor
 
     def fetch_tensor(self, name: str) -> Array:
         """Return a copy of a tensor as a NumPy array."""
