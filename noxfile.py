@@ -15,6 +15,8 @@ CORE, CPU = ROOT / "core", ROOT / "plugins" / "backend-cpu"
 SIZE_LIMIT = 15_000_000
 """Bytes that the core and the CPU backend may install, with all that they need but NumPy."""
 
+PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
+
 nox.options.default_venv_backend = "venv"
 
 _built: dict[Path, Path] = {}
@@ -65,23 +67,27 @@ def tests(session: nox.Session, backend: str) -> None:
     """Run the tests on one backend. Only `cpu` has the CPU plugin installed."""
     projects = [CORE, CPU] if backend == "cpu" else [CORE]
     session.install(*(str(wheel(session, project)) for project in projects))
-    session.install("--no-compile", *group("test"))
-    skipped = [] if backend == "cpu" else ["cpu"]
+    session.install("--no-compile", *group("models" if backend == "cpu" else "test"))
+    skipped = [f"models/test_{name}.py" for name in ("gpt2", "resnet", "smollm2")]
+    if backend != "cpu":
+        skipped += ["cpu", "models/test_minilm.py"]
     if backend in ("frozen", "deferred"):  # These tests choose their own backends.
         skipped += ["cli", "loader", "plugin"]
     environment = {"TENPLUG_BACKEND": backend}
-    session.run(
-        "pytest", *(f"--ignore=tests/{name}" for name in skipped), *session.posargs, env=environment
-    )
+    ignored = [f"--ignore=tests/{name}" for name in skipped]
+    session.run(*PYTEST, *ignored, *session.posargs, env=environment)
     if backend == "cpu" and not session.posargs:
         for isa in other_instruction_sets(session):
-            session.run(
-                "pytest",
-                "tests/testing",
-                "tests/ops",
-                "tests/cpu",
-                env={**environment, "TENPLUG_CPU_ISA": isa},
-            )
+            kernels = "tests/testing", "tests/ops", "tests/cpu"
+            session.run(*PYTEST, *kernels, env={**environment, "TENPLUG_CPU_ISA": isa})
+
+
+@nox.session(default=False)
+def models(session: nox.Session) -> None:
+    """Download the four published models, and hold the examples to PyTorch with transformers."""
+    session.install(str(wheel(session, CORE)), str(wheel(session, CPU)))
+    session.install("--no-compile", *group("models"))
+    session.run("pytest", "tests/models", *session.posargs, env={"TENPLUG_BACKEND": "cpu"})
 
 
 def other_instruction_sets(session: nox.Session) -> list[str]:

@@ -14,13 +14,18 @@ from importlib.metadata import version
 
 import numpy as np
 
+from benchmarks import compiling
 from benchmarks.libraries import FIRST_RESULT, LIBRARIES
+from benchmarks.rows import Row
 from benchmarks.worker import Worker
 from benchmarks.workloads import CASES, THREADS
 
 TURN_SECONDS = 0.15
 SETTLE_SECONDS = 0.12
 """Between turns, so that the last library's threads stop spinning; OpenBLAS's spin the longest."""
+
+PEERS = {"torch": "PyTorch", "jax": "jax.jit"}
+NAMES = [*CASES, *compiling.CASES]
 
 Timers = dict[tuple[str, int], Callable[[], float]]
 
@@ -36,7 +41,7 @@ def _start(library: str) -> float:
 
 def _timers(name: str, workers: dict[str, Worker]) -> Timers:
     if name == "start":
-        return {(library, 0): partial(_start, library) for library in LIBRARIES}
+        return {(library, 0): partial(_start, library) for library in FIRST_RESULT}
     results = {library: worker.load(name) for library, worker in workers.items()}
     expected, timers = results["torch"][0], {}
     for library, worker in workers.items():
@@ -65,46 +70,39 @@ def _measure(timers: Timers, rounds: int) -> dict[str, float]:
     return {library: seconds for seconds, library in medians}
 
 
-def _shown(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{seconds * scale:.3g} {unit}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="case", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", metavar="case", help=f"any of {', '.join(NAMES)}")
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"no case {', '.join(unknown)}; there are {', '.join(CASES)}")
+    if unknown := set(options.cases) - set(NAMES):
+        parser.error(f"no case {', '.join(unknown)}; there are {', '.join(NAMES)}")
     os.environ.update(
         OMP_NUM_THREADS=str(THREADS),
         TENPLUG_BACKEND="cpu",
         TENPLUG_STRICT="1",
         TENPLUG_FALLBACK="error",
     )
+    if hasattr(os, "sched_setaffinity"):  # JAX has no setting for its threads.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
 
     from tenplug import hal
 
     device = hal.get_device_properties()
     print(f"{device.name}, {device.architecture}, {THREADS} threads, {options.rounds} rounds")
     print(", ".join(f"{library} {version(library)}" for library in LIBRARIES), end="\n\n")
-    print("| case | tenplug | PyTorch | NumPy | over PyTorch | target |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| case | tenplug | peer | its figure | ratio | target |")
+    print("|---|--:|---|--:|--:|--:|")
     workers = {library: Worker(library) for library in LIBRARIES}
-    for name in options.cases or CASES:
-        case, times = CASES[name], _measure(_timers(name, workers), options.rounds)
-        ratio = times["tenplug"] / times["torch"]
-        verdict = f"{case.target}" + (", missed" if ratio > case.target else "")
-        cells = [
-            case.title,
-            *(_shown(times.get(each)) for each in LIBRARIES),
-            f"{ratio:.2f}",
-            verdict,
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+    for name in options.cases or NAMES:
+        if name in CASES:
+            case, times = CASES[name], _measure(_timers(name, workers), options.rounds)
+            peer = "torch.compile" if case.kind == "chain" else PEERS[case.peer]
+            rows = [Row(case.title, times["tenplug"], peer, times[case.peer], case.target)]
+        else:
+            rows = compiling.CASES[name]()
+        for row in rows:
+            print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ VOCABULARY, WIDTH, HEADS, FEED_FORWARD, LAYERS, LENGTH = 1000, 128, 4, 512, 4, 6
 class Case(NamedTuple):
     title: str
     kind: str
-    target: float  # Our time over PyTorch's, at most.
+    target: float  # Our time over the peer's, at most.
     shapes: tuple[tuple[int, ...], ...] = ()
+    peer: str = "torch"
 
 
 CASES = {
@@ -27,6 +28,8 @@ CASES = {
     "mlp": Case("MLP training step", "step", 1.0, ((64, 784),)),
     "cnn": Case("CNN training step", "step", 1.0, ((64, 1, 28, 28),)),
     "transformer": Case("transformer training step", "step", 1.0),
+    "mlp-compiled": Case("compiled MLP training step", "step", 0.9, ((64, 784),), "jax"),
+    "chain": Case("eight elementwise ops on 4M elements, compiled", "chain", 1.15, ((2**22,),) * 2),
 }
 
 
@@ -45,6 +48,10 @@ def inputs(name: str) -> list[Any]:
     return [*arrays, rng.integers(0, 10, 64)] if case.kind == "step" else arrays
 
 
+def chain(x: Any, y: Any) -> Any:
+    return ((x * y + 1.5).tanh() * x - y).abs() * 0.5 + x
+
+
 def initial_weight(name: str, shape: tuple[int, ...]) -> Any:
     rng = np.random.default_rng(list(name.encode()))
     if len(shape) == 1:
@@ -54,7 +61,7 @@ def initial_weight(name: str, shape: tuple[int, ...]) -> Any:
 
 def network(name: str, nn: Any, arange: Callable[..., Any]) -> Any:
     """Return a network made of `nn`, which is tenplug's or PyTorch's: the code is the same."""
-    if name == "mlp":
+    if name.startswith("mlp"):
         return nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
     if name == "cnn":
         return nn.Sequential(

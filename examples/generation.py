@@ -63,9 +63,10 @@ def generate(model, prompt, count, temperature=0.0, stop=()):
     cache = model.new_cache(len(prompt) + count)
     device = cache[0][0].device
     tokens, positions = tp.asarray([prompt], device=device), tp.arange(len(prompt), device=device)
+    step, compiled = model.step, tp.compile(model.step)
     for _ in range(count):
-        tokens = choose(model.step(tokens, positions, cache), temperature)
-        positions = positions[-1:] + 1
+        tokens = choose(step(tokens, positions, cache), temperature)
+        step, positions = compiled, positions[-1:] + 1  # The prompt's shape does not come again.
         if (token := tokens.item()) in stop:
             return
         yield token

@@ -137,12 +137,17 @@ def batches(tokens, size, length):
 def finetune(model, batches, lr):
     """Train on each batch to predict its next tokens, and yield the loss before the update."""
     optimizer = optim.AdamW(model.parameters(), lr)
-    for batch in batches:
-        optimizer.zero_grad()
+
+    @tp.compile
+    def step(batch):
         loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
         loss.backward()
         optimizer.step()
-        yield loss.item()
+        optimizer.zero_grad()
+        return loss
+
+    for batch in batches:
+        yield step(batch).item()
 
 
 def parse(argv):

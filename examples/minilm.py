@@ -116,7 +116,7 @@ def load(source=NAME):
 def load_tokenizer(folder):
     tokenizer = pretrained.read_tokenizer(folder)
     tokenizer.enable_truncation(MAX_TOKENS)
-    tokenizer.enable_padding()  # To the longest of each batch.
+    tokenizer.enable_padding(pad_to_multiple_of=64)  # Few lengths, so few traces.
     return tokenizer
 
 
@@ -140,7 +140,8 @@ def main(argv=None):
     args = parser.parse_args(argv)
 
     folder = pretrained.locate(args.model)
-    vectors = embed(load(folder), load_tokenizer(folder), [args.query, *args.sentences])
+    model = tp.compile(load(folder))
+    vectors = embed(model, load_tokenizer(folder), [args.query, *args.sentences])
     scores = (vectors[1:] @ vectors[0]).tolist()
     for score, sentence in sorted(zip(scores, args.sentences, strict=True), reverse=True):
         print(f"{score:6.3f}  {sentence}")

@@ -115,7 +115,7 @@ def main(argv=None):
     args = parser.parse_args(argv)
 
     folder = pretrained.locate(args.model)
-    model = load(folder)
+    model = tp.compile(load(folder))
     for path in args.photos:
         (logits,) = model(read_photo(path, folder)[None])
         chances, labels = logits.softmax(0).topk(min(5, len(logits)))

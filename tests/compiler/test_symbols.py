@@ -47,7 +47,7 @@ def test_what_the_users_code_asks_becomes_a_condition_or_an_error():
     assert (n > 3, n % 2 == 0, n == 7, min(n, 4)) == (True, True, False, 4)
     assert list(map(str, symbols.conditions)) == [
         "3 < n",
-        "(n - (2 * (n // 2))) == 0",
+        "((-2 * (n // 2)) + n) == 0",
         "n != 7",
         "4 < n",
     ]

@@ -25,6 +25,20 @@ def test_steps_through_the_cache_give_the_logits_of_one_pass(model):
         np.testing.assert_allclose(logits.numpy(), whole[:, end - 1], atol=1e-5)
 
 
+@tp.no_grad()
+def test_a_compiled_step_is_traced_once(model):
+    tokens, cache, step = (
+        tp.random.randint(0, 50, (1, 6)),
+        model.new_cache(8),
+        tp.compile(model.step),
+    )
+    whole = model(tokens).numpy()
+    for i in range(6):
+        logits = step(tp.asarray([[tokens[0, i].item()]]), tp.asarray([i]), cache)
+        np.testing.assert_allclose(logits.numpy(), whole[:, i], atol=1e-5)
+    assert step.cache_info().traces == 1
+
+
 def test_generation_ends_before_a_stop_token(model):
     tokens = list(generation.generate(model, [1, 2], 6))
     stopped = list(generation.generate(model, [1, 2], 6, stop=[tokens[-1]]))

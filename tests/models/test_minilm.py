@@ -5,6 +5,7 @@ import transformers
 
 import minilm
 import pretrained
+import tenplug as tp
 
 SENTENCES = [
     "Where is my cat?",
@@ -43,6 +44,19 @@ def test_embeddings_match_however_they_are_padded(folder, expected, batch_size, 
     )
     record_property("difference", difference := np.abs(vectors.numpy() - expected).max())
     assert difference < 1e-4
+
+
+def test_compiled_and_exported_embeddings_match(folder, expected, tmp_path):
+    model, tokenizer, path = (
+        minilm.load(folder),
+        minilm.load_tokenizer(folder),
+        tmp_path / "m.tplug",
+    )
+    example = tp.ones((1, 8), dtype=tp.int64), tp.ones((1, 8), dtype=tp.bool)
+    tp.export(model, example, path, dynamic={"tokens": {1: "length"}, "mask": {1: "length"}})
+    for each in (tp.compile(model), tp.runtime.load(path)):
+        assert np.abs(minilm.embed(each, tokenizer, SENTENCES, 4).numpy() - expected).max() < 1e-4
+    path.unlink()
 
 
 def test_shards_that_transformers_wrote_load(folder, reference, expected, in_shards):

@@ -50,6 +50,14 @@ def test_logits_match(folder, photos, expected, record_property):
     assert difference < 1e-3
 
 
+def test_compiled_and_exported_logits_match(folder, photos, expected, tmp_path):
+    model = resnet.load(folder)
+    tp.export(model, tp.zeros((1, 3, 224, 224)), path := tmp_path / "resnet.tplug")
+    for each in (tp.compile(model), tp.runtime.load(path)):
+        assert np.abs(logits(each, photos, folder) - expected).max() < 1e-3
+    path.unlink()
+
+
 def test_shards_that_transformers_wrote_load(folder, reference, photos, expected, in_shards):
     model = resnet.load(in_shards(reference))
     assert np.abs(logits(model, photos[:1], folder) - expected[:1]).max() < 1e-3
