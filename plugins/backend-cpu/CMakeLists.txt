@@ -48,9 +48,9 @@ target_link_libraries(portable PRIVATE pybind11::headers Python::Module)
 # Each module holds a copy of all this, so what runs only while a kernel is prepared is kept small.
 set_source_files_properties(
   csrc/python/kernels.cpp csrc/python/module.cpp csrc/layout/layout.cpp csrc/ops/convolution.cpp
-  csrc/ops/staging.cpp PROPERTIES COMPILE_OPTIONS -Os)
-set_source_files_properties(csrc/python/hal.cpp csrc/layout/nest.cpp csrc/ops/elementwise.cpp
-  PROPERTIES COMPILE_OPTIONS -O2)
+  csrc/ops/multiplication.cpp csrc/ops/staging.cpp PROPERTIES COMPILE_OPTIONS -Os)
+set_source_files_properties(csrc/python/hal.cpp csrc/layout/nest.cpp csrc/ops/chain.cpp
+  csrc/ops/elementwise.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 function(add_extension name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})

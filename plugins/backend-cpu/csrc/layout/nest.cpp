@@ -5,7 +5,7 @@
 
 namespace tenplug::cpu {
 
-Nest::Nest(const Extents& shape, const std::vector<Layout>& operands) {
+Nest::Nest(const Extents& shape, const std::vector<Layout>& operands) : operands_(operands.size()) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) continue;
     Level& level = levels_.emplace_back(Level{shape[axis]});
@@ -62,7 +62,7 @@ Offsets Nest::locate(int64_t position, int64_t* counters) const {
   for (int i = static_cast<int>(levels_.size()) - 1; i >= 0; --i) {
     counters[i] = position % levels_[i].size;
     position /= levels_[i].size;
-    for (int k = 0; k < kMaxOperands; ++k) at[k] += counters[i] * levels_[i].strides[k];
+    for (int k = 0; k < operands_; ++k) at[k] += counters[i] * levels_[i].strides[k];
   }
   return at;
 }

@@ -9,7 +9,7 @@
 
 namespace tenplug::cpu {
 
-inline constexpr int kMaxOperands = 7;  // Those of an Adam step.
+inline constexpr int kMaxOperands = 14;  // Those of the longest chain that the core fuses.
 inline constexpr int kMaxRank = 32;
 
 using Offsets = std::array<int64_t, kMaxOperands>;  // In bytes, one for each operand.
@@ -45,6 +45,7 @@ class Nest {
   // Calls `visit(offsets)` at the positions [begin, end).
   template <class Visit>
   void for_each(int64_t begin, int64_t end, Visit visit) const {
+    const int operands = operands_;
     int64_t counters[kMaxRank];
     Offsets at = locate(begin, counters);
     for (int64_t position = begin; position < end; ++position) {
@@ -53,11 +54,11 @@ class Nest {
         const Level& level = levels_[i];
         const bool carries = ++counters[i] == level.size;
         if (!carries) {
-          for (int k = 0; k < kMaxOperands; ++k) at[k] += level.strides[k];
+          for (int k = 0; k < operands; ++k) at[k] += level.strides[k];
           break;
         }
         counters[i] = 0;
-        for (int k = 0; k < kMaxOperands; ++k) at[k] -= (level.size - 1) * level.strides[k];
+        for (int k = 0; k < operands; ++k) at[k] -= (level.size - 1) * level.strides[k];
       }
     }
   }
@@ -66,6 +67,7 @@ class Nest {
   Offsets locate(int64_t position, int64_t* counters) const;
 
   std::vector<Level> levels_;
+  int operands_ = 0;
 };
 
 }  // namespace tenplug::cpu

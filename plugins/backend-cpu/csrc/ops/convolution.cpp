@@ -36,7 +36,7 @@ class Bordered {
             Map::copy(source, {source.dtype, source.shape, outer_.layout(source.dtype).strides})) {}
 
   const Images& images() const { return outer_; }
-  size_t bytes() const { return needed_ ? outer_.size() * itemsize_ : 0; }
+  int64_t bytes() const { return needed_ ? outer_.size() * itemsize_ : 0; }
 
   char* fill(char* source, char* memory) const {
     if (!needed_) return source;
@@ -121,8 +121,8 @@ struct Phase {
 
 }  // namespace
 
-Kernel conv2d(const Layout& x, const Layout& weight, const Layout& out, const Window& window,
-              int64_t groups) {
+Multiplication conv2d(const Layout& x, const Layout& weight, const Layout& out,
+                      const Window& window, int64_t groups) {
   const DType dtype = x.dtype;
   const Images result(out.shape);
   const int64_t inputs = weight.shape[1], outputs = weight.shape[0] / groups;
@@ -139,16 +139,12 @@ Kernel conv2d(const Layout& x, const Layout& weight, const Layout& out, const Wi
       .c_rows = pixels(result, {result.height, result.width}, {1, 1}),
       .batch = each_group(dtype, groups, {inputs, outputs * filters.strides[0], outputs, outputs}),
   };
-  Scratch scratch(/*position=*/4);
-  const auto images = scratch.add(padded.bytes()),
-             arranged = scratch.add(pointwise ? 0 : filters.bytes());
-  const auto run = [=](Operands args) {
-    char* const* at = args.addresses;
-    if (!pointwise) arrange.run(at[1], arranged(args));
-    multiply(p, dtype, padded.fill(at[0], images(args)), pointwise ? at[1] : arranged(args), at[2],
-             at[3]);
+  return {
+      .product = p,
+      .dtype = dtype,
+      .a = {padded.bytes(), [=](char* from, char* to) { padded.fill(from, to); }},
+      .b = {pointwise ? 0 : filters.bytes(), [=](char* from, char* to) { arrange.run(from, to); }},
   };
-  return {p.work(), run, scratch.bytes()};
 }
 
 Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "layout/window.h"
-#include "runtime/kernel.h"
+#include "ops/multiplication.h"
 
 namespace tenplug::cpu {
 
 // Inputs may have any strides, apart from the contiguous bias. Images come out channels-last and
 // the weight's gradient row-major.
-Kernel conv2d(const Layout& x, const Layout& weight, const Layout& out, const Window& window,
-              int64_t groups);
+Multiplication conv2d(const Layout& x, const Layout& weight, const Layout& out,
+                      const Window& window, int64_t groups);
 Kernel conv2d_backward_input(const Layout& grad, const Layout& weight, const Layout& out,
                              const Window& window, int64_t groups);
 Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,

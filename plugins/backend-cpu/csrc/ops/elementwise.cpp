@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <stdexcept>
 #include <string>
 
 #include "ops/map.h"
@@ -15,62 +14,6 @@ Kernel kernel_of(Map map) {
   return {work, [map = std::move(map)](Operands operands) { map.run(operands.addresses); }};
 }
 
-Loop find_loop(std::string_view op, DType dtype) {
-  if (op == "where") return where_loop(dtype);
-  if (const Loop loop = comparison_loop(op, dtype); loop.run) return loop;
-  return is_float(dtype) ? float_loop(op, dtype) : integer_loop(op, dtype);
-}
-
-// Runs a float32 loop on operands of which some are in half precision, converting a piece that
-// fits the L1 cache at a time.
-class WidenedLoop {
- public:
-  WidenedLoop(Loop wide, const std::vector<Layout>& operands)
-      : wide_(wide), output_(static_cast<int>(operands.size()) - 1) {
-    for (int k = 0; k <= output_; ++k) {
-      const DType dtype = operands[k].dtype;
-      itemsizes_[k] = size_of(dtype);
-      if (!is_half(dtype)) continue;
-      casts_[k] =
-          k < output_ ? cast_loop(dtype, DType::kFloat32) : cast_loop(DType::kFloat32, dtype);
-    }
-  }
-
-  // Its constants are this object.
-  Loop loop() const {
-    const auto run = [](char* const* operands, int64_t count, const void* self) {
-      for (int64_t first = 0; first < count; first += kPiece) {
-        static_cast<const WidenedLoop*>(self)->run(operands, first,
-                                                   std::min(kPiece, count - first));
-      }
-    };
-    return {run, wide_.cost + 1};
-  }
-
- private:
-  static constexpr int64_t kPiece = 512;
-
-  void run(char* const* operands, int64_t first, int64_t count) const {
-    alignas(64) float buffers[kMaxOperands][kPiece];
-    char *narrow[kMaxOperands], *wide[kMaxOperands];
-    const auto convert = [&](int k, char* from, char* to) {
-      char* const pair[] = {from, to};
-      if (casts_[k].run) casts_[k].run(pair, count, nullptr);
-    };
-    for (int k = 0; k <= output_; ++k) {
-      narrow[k] = operands[k] + first * itemsizes_[k];
-      wide[k] = casts_[k].run ? reinterpret_cast<char*>(buffers[k]) : narrow[k];
-      if (k < output_) convert(k, narrow[k], wide[k]);
-    }
-    wide_.run(wide, count, nullptr);
-    convert(output_, wide[output_], narrow[output_]);
-  }
-
-  Loop wide_, casts_[kMaxOperands];
-  int output_;
-  int itemsizes_[kMaxOperands] = {};
-};
-
 double read_float(const char* address, DType dtype) {
   return with_float(dtype,
                     [&]<class T>(T) -> double { return *reinterpret_cast<const T*>(address); });
@@ -80,18 +23,18 @@ double read_float(const char* address, DType dtype) {
 
 Kernel elementwise(std::string_view op, const std::vector<Layout>& operands) {
   const int inputs = static_cast<int>(operands.size()) - 1;
-  const DType dtype = operands[inputs - 1].dtype;
-  const bool only_selects =
-      op == "where" && operands[1].dtype == dtype && operands[3].dtype == dtype;
-  const bool widens =
-      !only_selects && std::any_of(operands.begin(), operands.end(),
-                                   [](const Layout& x) { return is_half(x.dtype); });
-  const Loop loop = find_loop(op, widens ? DType::kFloat32 : dtype);
-  if (!loop.run) throw std::invalid_argument(std::string(op) + " does not take this dtype.");
-  if (!widens) return kernel_of(Map(loop, operands, inputs));
-  const WidenedLoop widened(loop, operands);
-  const Map map(widened.loop(), operands, inputs);
-  return {map.work(), [=](Operands args) { map.run(args.addresses, &widened); }};
+  if (std::ranges::none_of(operands, is_half, &Layout::dtype)) {
+    return kernel_of(Map(find_loop(op, operands[inputs - 1].dtype), operands, inputs));
+  }
+  std::vector<DType> dtypes;
+  std::vector<int> all;
+  for (int k = 0; k < inputs; ++k) dtypes.push_back(operands[k].dtype), all.push_back(k);
+  return chained(Chain(dtypes, {}, {{std::string(op), all, operands.back().dtype}}), operands);
+}
+
+Kernel chained(const Chain& chain, const std::vector<Layout>& operands) {
+  const Map map(chain.loop(), operands, static_cast<int>(operands.size()) - 1);
+  return {map.work(), [=](Operands args) { map.run(args.addresses, &chain); }};
 }
 
 Kernel convert(const Layout& from, const Layout& to) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "layout/layout.h"
+#include "ops/chain.h"
 #include "runtime/kernel.h"
 
 namespace tenplug::cpu {
@@ -12,6 +13,7 @@ namespace tenplug::cpu {
 // `operands` are the inputs and then the outputs, here and below. Half precision is computed in
 // float32, and may stand beside it.
 Kernel elementwise(std::string_view op, const std::vector<Layout>& operands);
+Kernel chained(const Chain& chain, const std::vector<Layout>& operands);
 
 // Copies, or casts if the dtypes differ. With a number as `from`, it fills.
 Kernel convert(const Layout& from, const Layout& to);

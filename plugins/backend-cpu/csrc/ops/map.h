@@ -14,9 +14,15 @@ namespace tenplug::cpu {
 class Map {
  public:
   // `operands` have one shape. The first `inputs` of them are read, and the rest written.
-  Map(Loop loop, const std::vector<Layout>& operands, int inputs);
+  Map(Loop loop, const std::vector<Layout>& operands, int inputs)
+      : Map(loop, operands, inputs, /*keep_rows=*/false) {}
 
   static Map copy(const Layout& from, const Layout& to) { return Map(Loop(), {from, to}, 1); }
+
+  // For `run_block`. The last operand is the output: dense, and with rows longer than 1.
+  static Map over_rows(Loop loop, const std::vector<Layout>& operands) {
+    return Map(loop, operands, static_cast<int>(operands.size()) - 1, /*keep_rows=*/true);
+  }
 
   int64_t work() const { return work_; }
 
@@ -27,9 +33,24 @@ class Map {
     run(operands);
   }
 
+  // Runs on this thread, on so many rows and columns of the output from the element at `corner`.
+  void run_block(char* const* operands, const void* constants, const char* corner, int64_t rows,
+                 int64_t columns) const;
+
  private:
   struct Tile;
   class Staging;
+
+  struct Tiling {
+    int64_t rows, columns;
+    bool staged[kMaxOperands] = {};
+    int buffers = 0;
+  };
+
+  Map(Loop loop, const std::vector<Layout>& operands, int inputs, bool keep_rows);
+
+  Tiling tiling_of(int64_t rows, int64_t columns) const;
+  Tile tile_at(char* const* operands, const Offsets& plane, int64_t row, int64_t column) const;
 
   template <class Visit>
   void for_tiles(char* const* operands, int64_t begin, int64_t end, Visit visit) const;
@@ -39,11 +60,11 @@ class Map {
   int operands_;
   int64_t work_;
   int itemsizes_[kMaxOperands] = {};
-  bool staged_[kMaxOperands] = {};
-  bool flat_;  // Every operand is one contiguous array.
+  bool flat_;        // Every operand is one contiguous array.
+  bool transposed_;  // Some operand is contiguous down the rows instead of along them.
 
   Level rows_, columns_;
-  int64_t tile_rows_, tile_columns_;
+  Tiling tiling_;
   Nest planes_;
 };
 

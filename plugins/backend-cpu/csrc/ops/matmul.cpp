@@ -38,14 +38,6 @@ void multiply_integers(const Product& p, Operands args) {
                });
 }
 
-Kernel integer_matmul(const Product& p, DType dtype) {
-  const auto run =
-      dtype == DType::kBool
-          ? multiply_integers<uint8_t, true>
-          : with_bits(size_of(dtype), []<class T>(T) { return &multiply_integers<T, false>; });
-  return {p.work() * kMultiplyAddsPerWork, [=](Operands args) { run(p, args); }};
-}
-
 // Where every matrix of A meets the same B, they are the rows of one product.
 void fold_batch_into_rows(Product& p, int itemsize) {
   if (p.batch.levels().empty() || p.batch.levels().back().strides[Product::kB] != 0) return;
@@ -55,16 +47,12 @@ void fold_batch_into_rows(Product& p, int itemsize) {
   p.c_rows = Axis(p.rows(), p.columns());
 }
 
-}  // namespace
-
-Kernel matmul(const Layout& a, const Layout& b, const Layout& out) {
-  const DType dtype = out.dtype;
+// With `swapped`, the product of the transposes of `b` and `a`, which is the transpose of `out`.
+Product product_of(const Layout& a, const Layout& b, const Layout& out, bool swapped) {
   const Extents batch(out.shape.begin(), out.shape.end() - 2);
-  // Vectors run along the columns of C, so a single column is computed as its transpose.
-  const bool swapped = is_float(dtype) && out.shape.back() == 1;
   const Layout &left = swapped ? b : a, &right = swapped ? a : b;
   const int down = swapped ? -1 : -2, across = swapped ? -2 : -1;
-  Product p = {
+  return {
       .a_rows = axis_of(left, down),
       .a_depth = axis_of(left, across),
       .b_depth = axis_of(right, down),
@@ -72,15 +60,28 @@ Kernel matmul(const Layout& a, const Layout& b, const Layout& out) {
       .c_rows = axis_of(out, down),
       .batch = Nest(batch, {left, right, out}).merge(),
   };
-  if (!is_float(dtype)) return integer_matmul(p, dtype);
-  fold_batch_into_rows(p, out.itemsize());
-  return {p.work(), [=, stored = right.dtype](Operands args) {
-            char* const* at = args.addresses;
-            multiply(p, stored, at[swapped], at[!swapped], nullptr, at[2]);
-          }};
 }
 
-Kernel linear(const Layout& x, const Layout& weight) {
+}  // namespace
+
+Multiplication matmul(const Layout& a, const Layout& b, const Layout& out) {
+  // Vectors run along the columns of C, so a single column is computed as its transpose.
+  const bool swapped = out.shape.back() == 1;
+  Product p = product_of(a, b, out, swapped);
+  fold_batch_into_rows(p, out.itemsize());
+  return {p, swapped ? a.dtype : b.dtype, swapped};
+}
+
+Kernel integer_matmul(const Layout& a, const Layout& b, const Layout& out) {
+  const Product p = product_of(a, b, out, /*swapped=*/false);
+  const auto run =
+      out.dtype == DType::kBool
+          ? multiply_integers<uint8_t, true>
+          : with_bits(out.itemsize(), []<class T>(T) { return &multiply_integers<T, false>; });
+  return {p.work() * kMultiplyAddsPerWork, [=](Operands args) { run(p, args); }};
+}
+
+Multiplication linear(const Layout& x, const Layout& weight) {
   const Product p = {
       .a_rows = axis_of(x, -2),
       .a_depth = axis_of(x, -1),
@@ -88,10 +89,7 @@ Kernel linear(const Layout& x, const Layout& weight) {
       .b_columns = axis_of(weight, -2),
       .c_rows = Axis(x.shape[0], weight.shape[0]),
   };
-  return {p.work(), [p, dtype = weight.dtype](Operands args) {
-            char* const* at = args.addresses;
-            multiply(p, dtype, at[0], at[1], at[2], at[3]);
-          }};
+  return {p, weight.dtype};
 }
 
 }  // namespace tenplug::cpu

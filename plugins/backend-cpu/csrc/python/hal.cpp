@@ -5,6 +5,7 @@
 #include "runtime/pool.h"
 #include "runtime/streams.h"
 #include "tenplug/launch.h"
+#include "tenplug/schedule.h"
 
 namespace py = pybind11;
 
@@ -16,6 +17,9 @@ using Buffer = tenplug::Buffer<Block>;
 // About 20 us. Winning the GIL back from a busy thread can take milliseconds, which would swamp
 // anything shorter.
 constexpr int64_t kWorkWorthTheGil = 1 << 17;
+
+// What even the smallest kernel costs.
+constexpr int64_t kWorkPerStep = 1 << 8;
 
 // How far the host may run ahead of a stream, whose queue keeps every operand alive.
 constexpr uint64_t kLongestBacklog = 1024;
@@ -51,7 +55,7 @@ Stream& stream_from(py::handle object) {
 struct Submit {
   std::shared_ptr<const Kernel> kernel;
 
-  void operator()(PyObject* stream, Arguments& arguments) const {
+  void operator()(PyObject* stream, Arguments arguments) const {
     if (stream != Py_None) {
       Stream& queue = stream_from(stream);
       await([&] { return queue.backlog() < kLongestBacklog; });
@@ -66,6 +70,23 @@ struct Submit {
 };
 
 using Launch = tenplug::Launch<Block, Submit>;
+
+// A whole graph is one more kernel, whose operands are the buffers. So it waits, queues and fails
+// as any other does.
+PyObject* new_replay(py::handle steps) {
+  const auto schedule = std::make_shared<const Schedule<Block, Submit>>(steps.ptr());
+  const auto run = [schedule](Operands buffers) {
+    for (const auto& [submit, operands] : schedule->steps) {
+      char* addresses[kMaxArguments];
+      char** next = addresses;
+      for (const auto& operand : operands) *next++ = operand.address(buffers.addresses);
+      submit.kernel->run({addresses});
+    }
+  };
+  int64_t work = 0;
+  for (const auto& step : schedule->steps) work += step.submit.kernel->work + kWorkPerStep;
+  return Launch::create_replay({std::make_shared<Kernel>(Kernel{work, run})}, schedule->signature);
+}
 
 PyObject* new_buffer(size_t bytes) {
   Block* block = allocator().allocate(bytes);
@@ -129,9 +150,8 @@ void upload(py::handle stream, py::handle source, py::handle destination) {
   const auto copy = [count = from.len](Operands args) {
     std::memcpy(args.addresses[1], args.addresses[0], count);
   };
-  Arguments arguments = {
-      2,
-      {{Slot::kRead, snapshot.get(), {snapshot->data()}}, {Slot::kWritten, to.block, {to.data}}}};
+  Argument<Block> arguments[] = {{Slot::kRead, snapshot.get(), {snapshot->data()}},
+                                 {Slot::kWritten, to.block, {to.data}}};
   Submit{std::make_shared<Kernel>(Kernel{from.len, copy})}(stream.ptr(), arguments);
 }
 
@@ -232,14 +252,15 @@ void bind_hal(py::module_& module) {
 
   py::class_<Kernel, std::shared_ptr<Kernel>>(module, "Kernel", py::module_local())
       .def_readonly("scratch", &Kernel::scratch)
-      .def("launch", [](std::shared_ptr<Kernel> kernel, std::string_view signature) {
-        return steal(Launch::create(Submit{std::move(kernel)}, signature));
+      .def("launch", [](std::shared_ptr<Kernel> kernel, std::string signature) {
+        return steal(Launch::create(Submit{std::move(kernel)}, std::move(signature)));
       });
   py::class_<Stream, std::shared_ptr<Stream>>(module, "Stream", py::module_local()).def(py::init());
   py::class_<Event, std::shared_ptr<Event>>(module, "Event", py::module_local())
       .def("query", [](const Event& event) { return event.complete.load(); })
       .def("synchronize", synchronize_event);
 
+  module.def("replay", [](py::handle steps) { return steal(new_replay(steps)); });
   module.def("upload", upload).def("download", download).def("host_view", host_view);
   module.def("borrow", borrow).def("synchronize", synchronize).def("record_event", record_event);
   module.def("wait_event", wait_event).def("elapsed_time", elapsed_time);

@@ -55,13 +55,27 @@ void bind_kernels(py::module_& module) {
   py::class_<AttentionLayouts>(module, "AttentionLayouts", py::module_local())
       .def(py::init<Layout, Layout, Layout, std::optional<Layout>, Layout>());
 
+  py::class_<Chain>(module, "Chain", py::module_local())
+      .def(py::init<std::vector<DType>, std::vector<Chain::Number>, std::vector<Chain::Term>>());
+  py::class_<Multiplication::Positions>(module, "Positions", py::module_local())
+      .def(py::init<int, int, int, int>());
+  py::class_<Multiplication::Epilogue>(module, "Epilogue", py::module_local())
+      .def(py::init<Chain, std::vector<Layout>, std::vector<int>>());
+  py::class_<Multiplication>(module, "Multiplication", py::module_local())
+      .def("kernel", &Multiplication::kernel)
+      .def("packing", &Multiplication::packing)
+      .def_property_readonly("in_panels",
+                             [](const Multiplication& m) { return m.product.b_in_panels; });
+
   module.attr("MOST_ARGUMENTS") = kMaxArguments;
+  module.attr("MOST_OPERANDS") = kMaxOperands;
 
   module.def("staged", staged);
   module.def("iota", iota);
   module.def("random_bits", random_bits);
   module.def("random_uniform", random_uniform);
   module.def("elementwise", elementwise);
+  module.def("chained", chained);
   module.def("convert", convert);
   module.def("concat", concat);
   module.def("reduce", reduce);
@@ -72,6 +86,7 @@ void bind_kernels(py::module_& module) {
   module.def("gather", gather);
   module.def("scatter", scatter);
   module.def("matmul", matmul);
+  module.def("integer_matmul", integer_matmul);
 
   module.def("softmax", softmax);
   module.def("softmax_backward", softmax_backward);

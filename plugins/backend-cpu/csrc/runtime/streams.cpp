@@ -54,14 +54,14 @@ std::optional<Failure> failure_of(const Block& block) {
   return find_failure([&](const Failure& f) { return f.number == block.notes.spoiled_by; });
 }
 
-std::optional<Failure> failure_among(const Arguments& arguments) {
+std::optional<Failure> failure_among(Arguments arguments) {
   for (const auto& argument : arguments) {
     if (auto failure = argument.block ? failure_of(*argument.block) : std::nullopt) return failure;
   }
   return std::nullopt;
 }
 
-void note(const Failure& failure, const Arguments& arguments) {
+void note(const Failure& failure, Arguments arguments) {
   for (const auto& argument : arguments) {
     if (argument.block && argument.slot == Slot::kWritten) {
       argument.block->notes.spoiled_by = failure.number;
@@ -82,8 +82,8 @@ void note(const Failure& failure, const Arguments& arguments) {
 
 Stream::Stream() : id_(++scheduler.streams_created) {}
 
-void Stream::enqueue(std::shared_ptr<const Kernel> kernel, const Arguments& arguments) {
-  push({std::move(kernel), arguments, nullptr, nullptr});
+void Stream::enqueue(std::shared_ptr<const Kernel> kernel, Arguments arguments) {
+  push({std::move(kernel), {arguments.begin(), arguments.end()}, nullptr, nullptr});
 }
 
 std::shared_ptr<Event> Stream::record() {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "runtime/kernel.h"
 #include "runtime/memory.h"
@@ -15,9 +16,11 @@ namespace tenplug::cpu {
 using Arguments = tenplug::Arguments<Block>;
 using Clock = std::chrono::steady_clock;
 
-inline void run(const Kernel& kernel, Arguments& arguments) {
-  char* addresses[kMaxArguments];
-  for (int i = 0; i < arguments.count; ++i) addresses[i] = arguments.values[i].address();
+inline void run(const Kernel& kernel, Arguments arguments) {
+  char* few[kMaxArguments];
+  std::vector<char*> many(arguments.size() > kMaxArguments ? arguments.size() : 0);
+  char** addresses = many.empty() ? few : many.data();
+  for (size_t i = 0; i < arguments.size(); ++i) addresses[i] = arguments[i].address();
   kernel.run(Operands{addresses});
 }
 
@@ -39,7 +42,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Stream();
 
   // Holds a reference to each block until the kernel has run, so none is reused early.
-  void enqueue(std::shared_ptr<const Kernel> kernel, const Arguments& arguments);
+  void enqueue(std::shared_ptr<const Kernel> kernel, Arguments arguments);
   std::shared_ptr<Event> record();
   void wait_for(std::shared_ptr<Event> event);
 
@@ -49,7 +52,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
  private:
   struct Work {
     std::shared_ptr<const Kernel> kernel;
-    Arguments arguments;
+    std::vector<Argument<Block>> arguments;
     std::shared_ptr<Event> awaited;
     std::shared_ptr<Event> recorded;
   };

@@ -23,15 +23,17 @@ class TileMultiplier {
         packed_a_stride_(round_up(plan.depth_block, kLanes<T>) | kLanes<T>),
         tables_(3 * plan.depth_block),
         packed_a_(plan.pack_a ? kRowBlock * packed_a_stride_ : 0),
-        packed_b_(plan.depth_block * (plan.b_in_place ? kTileColumns<T> : plan.columns.piece)) {
+        packed_b_(plan.depth_block * packed_columns()) {
     if (plan.pack_a) Axis(plan.depth_block, 1).tabulate(0, plan.depth_block, packed_a_depth());
   }
 
   void run(Matrices<T, B> m, const Axis& c_rows, bool accumulate, const Task& task) {
     const auto [rows, columns, depth] = task;
+    const Finished* const finished = m.finished;
     m.c += columns.begin;
     if (m.bias) m.bias += columns.begin;
     for (int64_t k = depth.begin; k < depth.end; k += plan_.depth_block) {
+      m.finished = k + plan_.depth_block < depth.end ? nullptr : finished;
       load({m.b, k, std::min(plan_.depth_block, depth.end - k), columns.begin, columns.size()});
       for (int64_t row = rows.begin; row < rows.end; row += kRowBlock) {
         multiply_rows(m, c_rows, accumulate, row, std::min(kRowBlock, rows.end - row));
@@ -48,6 +50,11 @@ class TileMultiplier {
 
     bool operator==(const BlockOfB&) const = default;
   };
+
+  int64_t packed_columns() const {
+    if (p_.b_in_panels) return 0;
+    return plan_.b_in_place ? kTileColumns<T> : plan_.columns.piece;
+  }
 
   int64_t* a_depth() const { return tables_.data(); }
   int64_t* b_depth() const { return tables_.data() + plan_.depth_block; }
@@ -66,6 +73,7 @@ class TileMultiplier {
       p_.b_depth.tabulate(block.k, block.depth, b_depth());
     }
     block_ = block;
+    if (p_.b_in_panels) return;
     for (int64_t j = 0; j < block.columns; j += kTileColumns<T>) {
       const int64_t width = std::min<int64_t>(kTileColumns<T>, block.columns - j);
       if (in_place(width)) continue;
@@ -98,14 +106,20 @@ class TileMultiplier {
       for (int64_t j = 0; j < block_.columns; j += kTileColumns<T>) {
         tile.columns = std::min<int64_t>(kTileColumns<T>, block_.columns - j);
         const bool unpacked = in_place(tile.columns);
-        tile.b = panel(j);
-        if (unpacked) tile.b = m.b + (b_depth()[0] + block_.column + j);
         tile.b_stride = unpacked ? p_.b_depth.stride() : round_up(tile.columns, kLanes<T>);
+        if (p_.b_in_panels) {
+          tile.b = m.b + ((block_.column + j) * p_.depth() + block_.k * tile.b_stride);
+        } else if (unpacked) {
+          tile.b = m.b + (b_depth()[0] + block_.column + j);
+        } else {
+          tile.b = panel(j);
+        }
         tile.c = m.c + j;
         tile.bias = m.bias ? m.bias + j : nullptr;
         compute(tile, std::min<int64_t>(kTileRows, rows - i), unpacked);
       }
     }
+    m.finish(m.c + c_rows[0], rows, block_.columns);
   }
 
   static TENPLUG_INLINE void compute(const Tile<T>& tile, int rows,
@@ -125,12 +139,13 @@ class TileMultiplier {
 };
 
 // `partial` holds (batch, part, row, column).
-template <class T>
-void add_parts(const Product& p, T* c, const T* partial, int64_t parts, int threads) {
+template <class T, class B>
+void add_parts(const Product& p, const Matrices<T, B>& all, const T* partial, int64_t parts,
+               int threads) {
   const int64_t rows = p.rows(), columns = p.columns(), count = p.batch.size() * rows;
   parallel_for(count, threads == 1 ? 0 : count * columns * parts, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      T* const matrix = c + p.batch.offsets(i / rows)[Product::kC] / int64_t{sizeof(T)};
+      T* const matrix = all.c + p.batch.offsets(i / rows)[Product::kC] / int64_t{sizeof(T)};
       const T* first = partial + (i / rows * parts * rows + i % rows) * columns;
       int64_t row;
       p.c_rows.tabulate(i % rows, 1, &row);
@@ -141,6 +156,7 @@ void add_parts(const Product& p, T* c, const T* partial, int64_t parts, int thre
         }
         lanes.store(matrix + row + j, sum);
       });
+      all.finish(matrix + row, 1, columns);
     }
   });
 }
@@ -158,21 +174,23 @@ void multiply_with(const Product& p, const Matrices<T, B>& all, int threads) {
     for (int64_t task; tasks.next(task);) {
       const int64_t product = task / per_part, part = product % parts, piece = task % per_part;
       Matrices<T, B> m = all.at(p.batch.offsets(product / parts));
-      if (parts > 1) m.c = partial.data() + product * result;
+      if (p.b_in_panels) m.b = all.b + product / parts * panels_size<T>(p);
+      if (parts > 1) m.c = partial.data() + product * result, m.finished = nullptr;
       if (part > 0) m.bias = nullptr;
       multiplier.run(m, c_rows, p.accumulate && parts == 1,
                      {plan.rows[piece % plan.rows.pieces], plan.columns[piece / plan.rows.pieces],
                       plan.parts[part]});
     }
   });
-  if (parts > 1) add_parts(p, all.c, partial.data(), parts, threads);
+  if (parts > 1) add_parts(p, all, partial.data(), parts, threads);
 }
 
 }  // namespace
 
 template <class T, class B>
-void multiply(const Product& p, const T* a, const B* b, const T* bias, T* c, int threads) {
-  const Matrices<T, B> all = {a, b, bias, c};
+void multiply(const Product& p, const T* a, const B* b, const T* bias, T* c, int threads,
+              const Finished* finished) {
+  const Matrices<T, B> all = {a, b, bias, c, finished};
   if constexpr (!Half<B>) {
     const auto lanes = batch_as_columns<T>(p, bias);
     if (lanes) return multiply_with<LaneMultiplier<T>>(*lanes, all, threads);
@@ -184,18 +202,22 @@ void multiply(const Product& p, const T* a, const B* b, const T* bias, T* c, int
   }
 }
 
-template void multiply(const Product&, const float*, const float*, const float*, float*, int);
-template void multiply(const Product&, const float*, const Float16*, const float*, float*, int);
-template void multiply(const Product&, const float*, const BFloat16*, const float*, float*, int);
-template void multiply(const Product&, const double*, const double*, const double*, double*, int);
+template void multiply(const Product&, const float*, const float*, const float*, float*, int,
+                       const Finished*);
+template void multiply(const Product&, const float*, const Float16*, const float*, float*, int,
+                       const Finished*);
+template void multiply(const Product&, const float*, const BFloat16*, const float*, float*, int,
+                       const Finished*);
+template void multiply(const Product&, const double*, const double*, const double*, double*, int,
+                       const Finished*);
 
 void multiply(const Product& product, DType dtype, const char* a, const char* b, const char* bias,
-              char* c) {
+              char* c, const Finished* finished) {
   with_float_or_half(dtype, [&]<class B>(B) {
     using T = Computed<B>;
     multiply(product, reinterpret_cast<const T*>(a), reinterpret_cast<const B*>(b),
-             reinterpret_cast<const T*>(bias), reinterpret_cast<T*>(c),
-             threads_for(product.work()));
+             reinterpret_cast<const T*>(bias), reinterpret_cast<T*>(c), threads_for(product.work()),
+             finished);
   });
 }
 

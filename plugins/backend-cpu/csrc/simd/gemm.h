@@ -1,6 +1,8 @@
 // The one matrix product behind matmul, linear, convolution and attention.
 #pragma once
 
+#include <functional>
+
 #include "layout/axis.h"
 #include "layout/nest.h"
 
@@ -17,8 +19,9 @@ struct Product {
   Axis a_rows, a_depth;
   Axis b_depth, b_columns;
   Axis c_rows;
-  Nest batch = {};          // Repeats the product, moving each `Operand`.
-  bool accumulate = false;  // Adds to C instead of overwriting it.
+  Nest batch = {};           // Repeats the product, moving each `Operand`.
+  bool accumulate = false;   // Adds to C instead of overwriting it.
+  bool b_in_panels = false;  // `b` is what `pack_panels` has made of B.
 
   int64_t rows() const { return a_rows.size(); }
   int64_t depth() const { return a_depth.size(); }
@@ -31,14 +34,18 @@ struct Product {
   }
 };
 
+// Is told of each block of C once it is complete, by the thread that has it in its cache.
+using Finished = std::function<void(const char* corner, int64_t rows, int64_t columns)>;
+
 // `bias` may be null. The order of each sum depends on the shape alone, never on `threads`.
 // B, which holds the weights of a layer, may be half precision beside float32: it is converted as
 // it is read.
 template <class T, class B>
-void multiply(const Product& product, const T* a, const B* b, const T* bias, T* c, int threads);
+void multiply(const Product& product, const T* a, const B* b, const T* bias, T* c, int threads,
+              const Finished* finished = nullptr);
 
 // For a B of any floating `dtype`, on as many threads as the product is worth.
 void multiply(const Product& product, DType dtype, const char* a, const char* b, const char* bias,
-              char* c);
+              char* c, const Finished* finished = nullptr);
 
 }  // namespace tenplug::cpu

@@ -10,8 +10,8 @@ inline constexpr int64_t kMostDotRows = 6;
 
 template <class T>
 bool suits_dot_products(const Product& p) {
-  return p.rows() <= kMostDotRows && p.depth() >= kLanes<T> && p.a_depth.contiguous() &&
-         p.b_depth.contiguous() && p.b_columns.regular();
+  return !p.b_in_panels && p.rows() <= kMostDotRows && p.depth() >= kLanes<T> &&
+         p.a_depth.contiguous() && p.b_depth.contiguous() && p.b_columns.regular();
 }
 
 // Several columns at once share the loads of `a` and hide the latency of the additions. Two rows at
@@ -75,6 +75,7 @@ void multiply_by_dots(const Product& p, const Matrices<T, B>& all, int threads) 
           }
         }
       }
+      m.finish(m.c + (c_rows[0] + begin), rows, end - begin);
     }
   });
 }

@@ -37,6 +37,8 @@ class LaneMultiplier {
         int64_t i = 0;
         for (; i + kRows <= rows; i += kRows) multiply_rows<kRows>(m, i, task.columns, accumulate);
         for (; i < rows; ++i) multiply_rows<1>(m, i, task.columns, accumulate);
+        if (k + kDepth < task.depth.end) continue;
+        m.finish(m.c + (c_rows_[0] + task.columns.begin), rows, task.columns.size());
       }
       m.bias = nullptr;
       accumulate = true;

@@ -67,13 +67,25 @@ struct Matrices {
   const B* b;
   const T* bias;
   T* c;
+  const Finished* finished;
+
+  void finish(const T* corner, int64_t rows, int64_t columns) const {
+    if (finished) (*finished)(reinterpret_cast<const char*>(corner), rows, columns);
+  }
 
   Matrices at(const Offsets& bytes) const {
     const auto step = [&](int operand) { return bytes[operand] / int64_t{sizeof(T)}; };
     return {a + step(Product::kA), b + bytes[Product::kB] / int64_t{sizeof(B)},
-            bias ? bias + step(Product::kBias) : nullptr, c + step(Product::kC)};
+            bias ? bias + step(Product::kBias) : nullptr, c + step(Product::kC), finished};
   }
 };
+
+// The elements of one matrix of B in panels. Each panel is a tile wide and has the whole depth; the
+// last is only as many vectors wide as it needs.
+template <class T>
+int64_t panels_size(const Product& p) {
+  return p.depth() * round_up(p.columns(), kLanes<T>);
+}
 
 // What a thread computes at a time.
 struct Task {
@@ -89,7 +101,7 @@ struct Plan {
 
   Plan(const Product& p, int threads)
       : parts(p.depth(), count_parts(p)), columns(p.columns(), 1), rows(p.rows(), 1) {
-    const bool b_has_rows = p.b_depth.regular() && p.b_columns.contiguous();
+    const bool b_has_rows = !p.b_in_panels && p.b_depth.regular() && p.b_columns.contiguous();
     const bool sweep =
         b_has_rows && p.rows() <= kFewRows && p.columns() > kNarrowestSweep * kTileColumns<T>;
     b_in_place =

@@ -1,14 +1,15 @@
 """The native CPU backend of tenplug.
 
 This file has the hooks, and loads no native code until `tenplug_hal`. `_hal` has the device,
-`_array_ops`, `_complex` and `_nn_ops` turn calls into kernels, and the kernels are in `csrc/`.
+`_array_ops`, `_complex` and `_nn_ops` turn calls into kernels, `_graphs` and `_fusion` do so for
+whole graphs, and the kernels are in `csrc/`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tenplug.plugin import BackendInfo, Hal, Prepare, hookimpl
+from tenplug.plugin import BackendInfo, Graphs, Hal, Prepare, hookimpl
 
 __version__ = "0.1.0"
 
@@ -44,3 +45,10 @@ def tenplug_nn() -> Mapping[str, Prepare]:
     from tenplug_cpu._nn_ops import PREPARE
 
     return PREPARE
+
+
+@hookimpl
+def tenplug_graph() -> Graphs:
+    from tenplug_cpu._graphs import CpuGraphs
+
+    return CpuGraphs()

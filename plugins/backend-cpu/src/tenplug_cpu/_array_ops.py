@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from tenplug.plugin import DTYPES, Call, Launch, Prepare, Prepared, Spec, dense_strides
+from tenplug.plugin import Call, Launch, Prepare, Prepared, Spec, dense_strides
 from tenplug_cpu import _native
-from tenplug_cpu._launch import Layout, dense, is_half, launch, number_slot, without_half
+from tenplug_cpu._launch import Layout, dense, launch, number_dtype, number_slot, without_half
 from tenplug_cpu._widening import Widening
 
 
 def _number(like: Spec) -> Layout:
     """Return the layout of a Python number that stands for a tensor like this one."""
-    dtype = DTYPES["float32"] if is_half(like.dtype) else like.dtype
-    return Layout(dtype, like.shape, (0,) * len(like.shape))
+    return Layout(number_dtype(like.dtype), like.shape, (0,) * len(like.shape))
 
 
 def with_unit_axes(x: Spec, out: Spec, axes: tuple[int, ...]) -> Layout:
@@ -94,16 +93,19 @@ def _scatter(call: Call) -> Launch:
     return launch(call, _native.scatter(x, index, values, out, index_rule(call), add))
 
 
-def _matmul(call: Call) -> Prepared:
+def _matmul(call: Call) -> Launch | Prepared:
     a, b, out = call.specs
+    if not out.dtype.floating:
+        return launch(call, _native.integer_matmul(a, b, out))
     wide = Widening(call)
     left, right = (a, wide.input(1, b)) if out.shape[-1] == 1 else (wide.input(0, a), b)
-    kernel = wide.around(_native.matmul(left, right, wide.output(dense(out))))
+    multiplication = _native.matmul(left, right, wide.output(dense(out)))
+    kernel = wide.around(multiplication.kernel(_native.Positions(0, 1, -1, 2), None))
     return Prepared(launch(call, kernel), kernel.scratch)
 
 
 # Listed by name, so that an op which a later core adds is decomposed rather than claimed.
-_ELEMENTWISE = (
+ELEMENTWISE = (
     *("negative", "abs", "sign", "copysign", "floor", "ceil", "trunc", "round"),
     *("where", "clip", "maximum", "minimum", "sqrt", "rsqrt", "hypot", "erf"),
     *("exp", "expm1", "log", "log1p", "log2", "log10", "logaddexp"),
@@ -119,7 +121,7 @@ PREPARE: dict[str, Prepare] = {
     **dict.fromkeys(("iota", "random_bits", "random_uniform"), _source),
     **dict.fromkeys(("copy", "cast"), _convert),
     "concat": _concat,
-    **dict.fromkeys(_ELEMENTWISE, elementwise),
+    **dict.fromkeys(ELEMENTWISE, elementwise),
     "nextafter": without_half(elementwise),
     **dict.fromkeys(("sum", "prod", "max", "min"), _reduce),
     **dict.fromkeys(("argmax", "argmin"), _arg_extreme),

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenplug.plugin import ARRAY_OPS, NN_OPS, Call, DType, Launch, Prepare, Spec, dense_strides
+from tenplug.plugin import (
+    ARRAY_OPS,
+    DTYPES,
+    NN_OPS,
+    Call,
+    DType,
+    Launch,
+    Prepare,
+    Spec,
+    dense_strides,
+)
 from tenplug_cpu import _native
 
 Shape = tuple[int, ...]
@@ -33,6 +43,11 @@ def is_half(dtype: DType) -> bool:
 def without_half(prepare: Prepare) -> Prepare:
     """Decline half precision, which the core then widens to float32."""
     return lambda call: None if any(is_half(spec.dtype) for spec in call.specs) else prepare(call)
+
+
+def number_dtype(dtype: DType) -> DType:
+    """Return the dtype in which a kernel reads a Python number that stands for one of `dtype`."""
+    return DTYPES["float32"] if is_half(dtype) else dtype
 
 
 def number_slot(dtype: DType) -> str:

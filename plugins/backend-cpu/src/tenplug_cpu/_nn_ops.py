@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tenplug.plugin import MAX_RANK, Call, Launch, Prepare, Prepared, Spec, dense_strides
 from tenplug_cpu import _native
@@ -11,7 +12,13 @@ from tenplug_cpu._array_ops import elementwise
 from tenplug_cpu._launch import Layout, Shape, dense, launch, without_half
 from tenplug_cpu._widening import Widening
 
-_CHANNELS_LAST = (0, 2, 3, 1)
+CHANNELS_LAST = (0, 2, 3, 1)
+ACTIVATIONS = (
+    *("sigmoid", "relu", "silu", "gelu", "gelu_tanh"),
+    *("relu_backward", "silu_backward", "gelu_backward", "gelu_tanh_backward"),
+)
+
+_WITH_BIAS = _native.Positions(0, 1, 2, 3)
 
 
 def _strides(specs: Sequence[Spec | None], order: Sequence[int] = ()) -> list[Shape | None]:
@@ -61,7 +68,7 @@ def _linear(call: Call) -> Prepared:
     for vector in bias:
         wide.input(2, Spec(vector.shape, (1,), vector.dtype, call.device))
     wide.output(dense(out))
-    kernel = wide.around(_native.linear(wide.input(0, x), weight))
+    kernel = wide.around(_native.linear(wide.input(0, x), weight).kernel(_WITH_BIAS, None))
     strides = (None, None, *_strides(call.inputs[2:]))
     return Prepared(launch(call, kernel), kernel.scratch, input_strides=strides)
 
@@ -117,8 +124,7 @@ def _attention_backward(call: Call) -> Prepared:
     )
 
 
-def _window(call: Call, kernel: Shape) -> _native.Window:
-    attrs = call.attrs
+def window(attrs: Mapping[str, Any], kernel: Shape) -> _native.Window:
     height, width = kernel
     dilation = attrs.get("dilation", (1, 1))
     return _native.Window((height, width), attrs["stride"], attrs["padding"], dilation)
@@ -127,20 +133,23 @@ def _window(call: Call, kernel: Shape) -> _native.Window:
 def _conv2d(call: Call) -> Prepared:
     """Prepare the forward op or the gradient of its input, both of which give an image."""
     image, weight, *_, out = call.specs
-    window = _window(call, weight.shape[2:])
-    kernel = getattr(_native, call.op)(image, weight, out, window, call.attrs["groups"])
+    arguments = image, weight, out, window(call.attrs, weight.shape[2:]), call.attrs["groups"]
+    if call.op == "conv2d":
+        kernel = _native.conv2d(*arguments).kernel(_WITH_BIAS, None)
+    else:
+        kernel = _native.conv2d_backward_input(*arguments)
     return Prepared(
         launch(call, kernel),
         scratch=kernel.scratch,
         input_strides=(None, None, *_strides(call.inputs[2:])),
-        output_strides=_strides(call.outputs, _CHANNELS_LAST),
+        output_strides=_strides(call.outputs, CHANNELS_LAST),
     )
 
 
 def _conv2d_backward_weight(call: Call) -> Prepared:
     grad, x, out = call.specs
-    window = _window(call, out.shape[2:])
-    kernel = _native.conv2d_backward_weight(grad, x, out, window, call.attrs["groups"])
+    taps = window(call.attrs, out.shape[2:])
+    kernel = _native.conv2d_backward_weight(grad, x, out, taps, call.attrs["groups"])
     return Prepared(launch(call, kernel), scratch=kernel.scratch)
 
 
@@ -148,8 +157,8 @@ def _pool2d(call: Call) -> Prepared:
     x, pooled = call.specs[0], call.specs[-1]
     if call.op.endswith("_backward"):
         x, pooled = pooled, x
-    kernel = getattr(_native, call.op)(x, pooled, _window(call, call.attrs["kernel"]))
-    return _on_dense(call, kernel, _CHANNELS_LAST)
+    kernel = getattr(_native, call.op)(x, pooled, window(call.attrs, call.attrs["kernel"]))
+    return _on_dense(call, kernel, CHANNELS_LAST)
 
 
 def _optimizer_step(call: Call) -> Launch:
@@ -169,8 +178,7 @@ def _with_backward(prepare: Prepare, *ops: str) -> dict[str, Prepare]:
 
 
 _ANY_PRECISION: dict[str, Prepare] = {
-    "sigmoid": elementwise,
-    **_with_backward(elementwise, "relu", "silu", "gelu", "gelu_tanh"),
+    **dict.fromkeys(ACTIVATIONS, elementwise),
     "linear": _linear,
     "embedding": _embedding,
     "attention": _attention,

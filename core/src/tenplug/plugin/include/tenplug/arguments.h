@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 namespace tenplug {
 
@@ -17,7 +18,7 @@ enum class Slot : char {
   kComplexDouble = 'D',
 };
 
-inline constexpr int kMaxArguments = 16;
+inline constexpr int kMaxArguments = 16;  // Of one launch. A replay takes any number of buffers.
 
 template <class Block>
 struct Argument {
@@ -39,14 +40,6 @@ struct Argument {
 };
 
 template <class Block>
-struct Arguments {
-  int count = 0;
-  Argument<Block> values[kMaxArguments];
-
-  Argument<Block>* begin() { return values; }
-  Argument<Block>* end() { return values + count; }
-  const Argument<Block>* begin() const { return values; }
-  const Argument<Block>* end() const { return values + count; }
-};
+using Arguments = std::span<Argument<Block>>;
 
 }  // namespace tenplug

@@ -1,4 +1,4 @@
-// Crossing between C++ and the interpreter: exceptions and the GIL.
+// Crossing between C++ and the interpreter: exceptions, sequences and the GIL.
 #pragma once
 
 #include <Python.h>
@@ -30,6 +30,27 @@ inline PyObject* raise_in_python() {
   }
   return nullptr;
 }
+
+// The items of a sequence, for the length of a scope. Later changes to a list do not reach them.
+class Items {
+ public:
+  explicit Items(PyObject* sequence) : tuple_(PySequence_Tuple(sequence)) {
+    if (!tuple_) throw PythonError();
+  }
+  Items(PyObject* sequence, size_t expected) : Items(sequence) {
+    if (size() != expected) throw std::invalid_argument("a sequence has the wrong length.");
+  }
+  Items(const Items&) = delete;
+  ~Items() { Py_DECREF(tuple_); }
+
+  size_t size() const { return PyTuple_GET_SIZE(tuple_); }
+  PyObject* const* begin() const { return PySequence_Fast_ITEMS(tuple_); }
+  PyObject* const* end() const { return begin() + size(); }
+  PyObject* operator[](size_t i) const { return begin()[i]; }
+
+ private:
+  PyObject* tuple_;
+};
 
 // Runs `work` with the GIL released.
 template <class Work>

@@ -5,7 +5,8 @@
 #include <structmember.h>
 
 #include <cstddef>
-#include <string_view>
+#include <memory>
+#include <string>
 #include <utility>
 
 #include "tenplug/arguments.h"
@@ -18,11 +19,14 @@ namespace tenplug {
 // `submit(stream, arguments)` with the GIL held. `Submit` may throw: see `raise_in_python`.
 template <class Block, class Submit>
 struct Launch {
+  struct Body {
+    Submit submit;
+    std::string signature;
+  };
+
   PyObject ob_base;
   vectorcallfunc entry;
-  Submit* submit;
-  int count;
-  Slot slots[kMaxArguments];
+  Body* body;
 
   static inline PyTypeObject* type = nullptr;
 
@@ -41,36 +45,22 @@ struct Launch {
     return created;
   }
 
-  static PyObject* create(Submit submit, std::string_view signature) {
+  static PyObject* create(Submit submit, std::string signature) {
     if (signature.size() > kMaxArguments) throw std::invalid_argument("too many arguments.");
-    Submit* owned = new Submit(std::move(submit));
-    Launch* self = PyObject_New(Launch, type);
-    if (!self) {
-      delete owned;
-      throw PythonError();
-    }
-    self->entry = call;
-    self->submit = owned;
-    self->count = 0;
-    for (char slot : signature) self->slots[self->count++] = static_cast<Slot>(slot);
-    return &self->ob_base;
+    return create(call, {std::move(submit), std::move(signature)});
   }
 
- private:
-  static PyObject* call(PyObject* callable, PyObject* const* args, size_t flagged_count,
-                        PyObject* keywords) try {
-    const Launch& self = *reinterpret_cast<Launch*>(callable);
-    if (keywords || PyVectorcall_NARGS(flagged_count) != self.count + 1) {
-      return PyErr_Format(PyExc_TypeError, "this launch takes a stream and %d arguments.",
-                          self.count);
+  // Returns `launch(stream, buffers)`, whose arguments come in one sequence, however many they are.
+  static PyObject* create_replay(Submit submit, std::string signature) {
+    return create(replay, {std::move(submit), std::move(signature)});
+  }
+
+  static const Launch& from(PyObject* object) {
+    if (Py_TYPE(object) != type || reinterpret_cast<Launch*>(object)->entry != call) {
+      PyErr_Format(PyExc_TypeError, "expected the %s of one kernel.", type->tp_name);
+      throw PythonError();
     }
-    Arguments<Block> arguments;
-    arguments.count = self.count;
-    for (int i = 0; i < self.count; ++i) unpack(self.slots[i], args[i + 1], arguments.values[i]);
-    (*self.submit)(args[0], arguments);
-    Py_RETURN_NONE;
-  } catch (...) {
-    return raise_in_python();
+    return *reinterpret_cast<Launch*>(object);
   }
 
   static void unpack(Slot slot, PyObject* object, Argument<Block>& argument) {
@@ -106,6 +96,54 @@ struct Launch {
     if (PyErr_Occurred()) throw PythonError();
   }
 
+ private:
+  static PyObject* create(vectorcallfunc entry, Body body) {
+    auto owned = std::make_unique<Body>(std::move(body));
+    Launch* self = PyObject_New(Launch, type);
+    if (!self) throw PythonError();
+    self->entry = entry;
+    self->body = owned.release();
+    return &self->ob_base;
+  }
+
+  static PyObject* call(PyObject* callable, PyObject* const* args, size_t flagged_count,
+                        PyObject* keywords) try {
+    const Body& self = *reinterpret_cast<Launch*>(callable)->body;
+    const Py_ssize_t count = self.signature.size();
+    if (keywords || PyVectorcall_NARGS(flagged_count) != count + 1) {
+      return PyErr_Format(PyExc_TypeError, "this launch takes a stream and %zd arguments.", count);
+    }
+    Argument<Block> arguments[kMaxArguments];
+    return run(self, args[0], args + 1, arguments);
+  } catch (...) {
+    return raise_in_python();
+  }
+
+  static PyObject* replay(PyObject* callable, PyObject* const* args, size_t flagged_count,
+                          PyObject* keywords) try {
+    const Body& self = *reinterpret_cast<Launch*>(callable)->body;
+    const size_t count = self.signature.size();
+    if (!keywords && PyVectorcall_NARGS(flagged_count) == 2) {
+      if (const Items buffers(args[1]); buffers.size() >= count) {
+        const std::unique_ptr<Argument<Block>[]> arguments(new Argument<Block>[count]);
+        return run(self, args[0], buffers.begin(), arguments.get());
+      }
+    }
+    return PyErr_Format(PyExc_TypeError, "this replay takes a stream and %zu buffers.", count);
+  } catch (...) {
+    return raise_in_python();
+  }
+
+  static PyObject* run(const Body& self, PyObject* stream, PyObject* const* objects,
+                       Argument<Block>* arguments) {
+    const size_t count = self.signature.size();
+    for (size_t i = 0; i < count; ++i) {
+      unpack(static_cast<Slot>(self.signature[i]), objects[i], arguments[i]);
+    }
+    self.submit(stream, Arguments<Block>(arguments, count));
+    Py_RETURN_NONE;
+  }
+
   template <class T>
   static void unpack_complex(PyObject* object, T (&parts)[2]) {
     const Py_complex number = PyComplex_AsCComplex(object);
@@ -114,7 +152,7 @@ struct Launch {
   }
 
   static void destroy(PyObject* object) {
-    delete reinterpret_cast<Launch*>(object)->submit;
+    delete reinterpret_cast<Launch*>(object)->body;
     PyObject_Free(object);
     Py_DECREF(type);
   }

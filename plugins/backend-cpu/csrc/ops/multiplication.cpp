@@ -1,0 +1,74 @@
+#include "ops/multiplication.h"
+
+#include <memory>
+
+#include "ops/map.h"
+#include "runtime/memory.h"
+#include "simd/panels.h"
+
+namespace tenplug::cpu {
+namespace {
+
+// With more rows than this, packing at every call takes under 3% of the time (AVX2 on Zen 3), which
+// is not worth a second copy of the weight.
+constexpr int64_t kMostRowsToPackFor = 512;
+
+struct Finish {
+  Multiplication::Epilogue epilogue;
+  Map map;
+
+  explicit Finish(const Multiplication::Epilogue& e)
+      : epilogue(e), map(Map::over_rows(e.chain.loop(), e.layouts)) {}
+
+  void run(Operands args, const char* corner, int64_t rows, int64_t columns) const {
+    char* operands[kMaxOperands];
+    int count = 0;
+    for (const int position : epilogue.positions) operands[count++] = args.addresses[position];
+    map.run_block(operands, &epilogue.chain, corner, rows, columns);
+  }
+};
+
+char* arranged(const Multiplication::Arrangement& arrangement, char* operand, char* memory) {
+  if (!arrangement.bytes) return operand;
+  arrangement.run(operand, memory);
+  return memory;
+}
+
+}  // namespace
+
+Kernel Multiplication::kernel(Positions at, const std::optional<Epilogue>& epilogue) const {
+  if (swapped) std::swap(at.input, at.weight);
+  Scratch scratch(/*position=*/at.out + 1);
+  const auto for_a = scratch.add(a.bytes), for_b = scratch.add(b.bytes);
+  const auto finish = epilogue ? std::make_shared<const Finish>(*epilogue) : nullptr;
+  const auto run = [=, self = *this](Operands args) {
+    Finished finished;
+    if (finish) finished = [&](auto... block) { finish->run(args, block...); };
+    multiply(self.product, self.dtype, arranged(self.a, args.at<char>(at.input), for_a(args)),
+             arranged(self.b, args.at<char>(at.weight), for_b(args)),
+             at.bias < 0 ? nullptr : args.at<char>(at.bias), args.at<char>(at.out),
+             finish ? &finished : nullptr);
+  };
+  return {product.work() + (finish ? finish->map.work() : 0), run, scratch.bytes()};
+}
+
+std::optional<std::tuple<Kernel, int64_t, Multiplication>> Multiplication::packing() const {
+  Multiplication packed = *this;
+  packed.b = {};
+  packed.product.b_in_panels = !swapped && is_float(dtype) && gains_from_panels(product, dtype) &&
+                               (b.bytes || product.rows() <= kMostRowsToPackFor);
+  if (!packed.product.b_in_panels) {
+    if (!b.bytes) return std::nullopt;
+    const auto run = [b = b](Operands args) { b.run(args.at<char>(0), args.at<char>(1)); };
+    return std::tuple(Kernel{b.bytes / size_of(dtype), run}, b.bytes, packed);
+  }
+  const auto run = [self = *this](Operands args) {
+    const ScopedMemory memory(self.b.bytes);
+    const char* weight = arranged(self.b, args.at<char>(0), memory.bytes());
+    pack_panels(self.product, self.dtype, weight, args.at<char>(1));
+  };
+  const int64_t bytes = panel_bytes(product, dtype);
+  return std::tuple(Kernel{bytes / size_of(dtype), run}, bytes, packed);
+}
+
+}  // namespace tenplug::cpu

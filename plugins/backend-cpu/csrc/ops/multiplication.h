@@ -1,0 +1,47 @@
+// What matmul, linear and conv2d have in common: one matrix product, whose weight may be packed
+// beforehand and whose result may go straight through a chain of elementwise ops.
+#pragma once
+
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "ops/chain.h"
+#include "runtime/kernel.h"
+#include "simd/gemm.h"
+
+namespace tenplug::cpu {
+
+struct Multiplication {
+  // The copy of an operand that the product reads instead, unless it has no bytes.
+  struct Arrangement {
+    int64_t bytes = 0;
+    std::function<void(char* from, char* to)> run = {};
+  };
+
+  // Where a launch has each operand. An absent bias may be -1. Any scratch follows `out`.
+  struct Positions {
+    int input, weight, bias, out;
+  };
+
+  // The chain's inputs, the result among them, and then its output, which replaces the result.
+  // The result's rows are longer than 1.
+  struct Epilogue {
+    Chain chain;
+    std::vector<Layout> layouts;
+    std::vector<int> positions;
+  };
+
+  Product product;
+  DType dtype;           // Of B.
+  bool swapped = false;  // Whether the weight is A instead.
+  Arrangement a = {}, b = {};
+
+  Kernel kernel(Positions positions, const std::optional<Epilogue>& epilogue) const;
+
+  // If keeping a copy of a constant weight pays: the kernel that makes it, its size in bytes, and
+  // the multiplication that takes it.
+  std::optional<std::tuple<Kernel, int64_t, Multiplication>> packing() const;
+};
+
+}  // namespace tenplug::cpu

@@ -1,0 +1,15 @@
+// Packing all of a product's B ahead of time, for `Product::b_in_panels`. It is float32 or float64.
+#pragma once
+
+#include "simd/gemm.h"
+
+namespace tenplug::cpu {
+
+// Whether `multiply` would otherwise pack B at every call, and no matrix of B is repeated.
+bool gains_from_panels(const Product& product, DType dtype);
+
+// The panels depend on B alone, not on the rows of the product or on the number of threads.
+int64_t panel_bytes(const Product& product, DType dtype);
+void pack_panels(const Product& product, DType dtype, const char* b, char* panels);
+
+}  // namespace tenplug::cpu
