@@ -3,11 +3,9 @@
 Functions of matrices take stacks of them, in the last two axes, and treat integers as float32
 where the result is not whole. Factorizations run in NumPy on the host unless the backend has
 kernels for them. Every real result has a gradient.
-
-`LinAlgError` is NumPy's, so code that catches that works unchanged.
 """
 
-from numpy.linalg import LinAlgError
+import numpy as np
 
 from tenplug.ops.contraction import cross, outer, tensordot, vecdot
 from tenplug.ops.factorizations import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
@@ -16,6 +14,9 @@ from tenplug.ops.matmul import matmul
 from tenplug.ops.matrices import diagonal, matrix_power, trace
 from tenplug.ops.solving import det, inv, matrix_rank, pinv, slogdet, solve
 from tenplug.ops.views import matrix_transpose
+
+LinAlgError = np.linalg.LinAlgError
+"""A matrix has no such factorization or inverse. It is NumPy's own class, a ValueError."""
 
 __all__ = [
     "LinAlgError",

@@ -48,20 +48,35 @@ def _named(name: str) -> DType:
 
 
 bool_ = DType("bool", "bool", 1)
+"""True or False, in one byte."""
 int8 = DType("int8", "signed", 1)
+"""Signed 8-bit integers."""
 int16 = DType("int16", "signed", 2)
+"""Signed 16-bit integers."""
 int32 = DType("int32", "signed", 4)
+"""Signed 32-bit integers."""
 int64 = DType("int64", "signed", 8)
+"""Signed 64-bit integers, the default for integers and indices."""
 uint8 = DType("uint8", "unsigned", 1)
+"""Unsigned 8-bit integers."""
 uint16 = DType("uint16", "unsigned", 2)
+"""Unsigned 16-bit integers."""
 uint32 = DType("uint32", "unsigned", 4)
+"""Unsigned 32-bit integers."""
 uint64 = DType("uint64", "unsigned", 8)
+"""Unsigned 64-bit integers."""
 float16 = DType("float16", "float", 2)
+"""IEEE half precision: about 3 decimal digits, up to 65,504."""
 bfloat16 = DType("bfloat16", "float", 2)
+"""The range of float32 in 16 bits, with 2 to 3 decimal digits."""
 float32 = DType("float32", "float", 4)
+"""IEEE single precision, the default for floats."""
 float64 = DType("float64", "float", 8)
+"""IEEE double precision."""
 complex64 = DType("complex64", "complex", 8)
+"""Pairs of float32, the default for complex numbers."""
 complex128 = DType("complex128", "complex", 16)
+"""Pairs of float64."""
 
 DTYPES: dict[str, DType] = {
     dtype.name: dtype

@@ -1,8 +1,10 @@
 """The conformance kit: one table of op cases that runs on any backend.
 
-@pytest.mark.parametrize("case", tenplug.testing.CASES, ids=str)
-def test_conformance(case):
-    tenplug.testing.check(case, "my-backend")
+With pytest:
+
+    @pytest.mark.parametrize("case", tenplug.testing.CASES, ids=str)
+    def test_conformance(case):
+        tenplug.testing.check(case, "my-backend")
 """
 
 from tenplug.testing import _array_cases, _host_cases, _maths_cases, _nn_cases
@@ -15,5 +17,6 @@ CASES: tuple[Case, ...] = (
     *_host_cases.CASES,
     *_nn_cases.CASES,
 )
+"""Every case, for array ops and for layers."""
 
 __all__ = ["CASES", "Case", "check"]
