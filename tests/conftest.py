@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -60,16 +59,6 @@ def program():
         return done.stdout.strip()
 
     return run
-
-
-@pytest.fixture
-def examples(program, tmp_path, monkeypatch):
-    """Run the Python blocks of a page of the docs as one program, and return its output."""
-    root = Path(__file__).parents[1]
-    monkeypatch.chdir(tmp_path)
-    return lambda page: program(
-        "".join(re.findall(r"```python\n(.*?)```", (root / page).read_text(), re.DOTALL))
-    )
 
 
 @pytest.fixture

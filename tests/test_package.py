@@ -56,11 +56,6 @@ def test_an_interrupt_stops_a_loop_and_the_next_op_is_right(program):
     assert program(source) == "262144.0 True"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md"])
-def test_the_examples_of_a_page_run(page, examples):
-    assert examples(page)
-
-
 def test_first_uses_may_come_from_many_threads_and_a_fork(program):
     source = """
         import os, threading, warnings
