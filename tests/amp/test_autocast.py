@@ -106,3 +106,24 @@ def test_a_float32_layer_trains_inside_the_scope(layer, shape):
 
     exact, mixed = run(False), run(True)
     assert 0 < np.linalg.norm(mixed - exact) < 0.01 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "y ** 2",
+        "y.square().mean()",
+        "F.mse_loss(y, -y)",
+        "F.l1_loss(input=y * 200, target=y * -200)",
+        "F.huber_loss(y, -y, delta=500)",
+        "F.binary_cross_entropy_with_logits(y, y * 0)",
+        "F.nll_loss(y, xp.asarray([0]))",
+        "F.margin_ranking_loss(y * -200, y * 200, y / y)",
+        "xp.nn.MSELoss()(y, y * 0)",
+    ],
+)
+def test_squares_and_losses_have_the_range_of_float32(source):
+    exact = eval(source, {"xp": torch, "F": torch.nn.functional, "y": torch.full((1, 1), 300.0)})
+    with tp.autocast(tp.float16):
+        ours = eval(source, {"xp": tp, "F": F, "y": tp.full((1, 1), 300.0) @ tp.ones((1, 1))})
+    assert (ours.dtype, ours.item()) == (tp.float32, exact.item())

@@ -45,6 +45,9 @@ class _Policy(NamedTuple):
         finally:
             _context.leave("autocast")
 
+    def widen(self, x: Any) -> Any:
+        return self._cast(x, float32)
+
     def _cast(self, x: Any, dtype: DType) -> Any:
         if not isinstance(x, Tensor) or x.dtype is dtype or x.dtype not in _CASTABLE:
             return x

@@ -11,6 +11,7 @@ from tenplug.ops.comparisons import where
 from tenplug.ops.gathering import GATHER, int64_indices
 from tenplug.plugin._errors import ShapeError
 from tenplug.plugin._spec import Shape
+from tenplug.tensor.casting import in_full_range
 from tenplug.tensor.rules import integer
 
 
@@ -41,6 +42,7 @@ def _class_weights(op: str, weight: Tensor, target: Tensor, counted: Tensor) -> 
     return ops.gathering.taken(op, weight, index, 0, wrap=False) * counted
 
 
+@in_full_range
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -83,6 +85,7 @@ def cross_entropy(
     )
 
 
+@in_full_range
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -103,6 +106,7 @@ def nll_loss(
     return reduced(op, losses.reshape(places), reduction, weights)
 
 
+@in_full_range
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,

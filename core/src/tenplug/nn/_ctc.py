@@ -13,6 +13,7 @@ from tenplug.ops.comparisons import where
 from tenplug.ops.gathering import GATHER, int64_indices
 from tenplug.ops.padding import pad
 from tenplug.plugin._errors import ShapeError
+from tenplug.tensor.casting import in_full_range
 from tenplug.tensor.rules import integer, statistics_dtype
 
 _OP = "ctc_loss"
@@ -49,6 +50,7 @@ def _labels(targets: Tensor, lengths: Tensor, steps: int, blank: int) -> Tensor:
     return pad(pad(used[..., None], (1, 0), value=blank).flatten(1), (0, 1), value=blank)
 
 
+@in_full_range
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -14,6 +14,7 @@ from tenplug.ops.comparisons import where
 from tenplug.ops.composed_activations import log1p_exp
 from tenplug.plugin._dtypes import float32
 from tenplug.plugin._errors import ShapeError
+from tenplug.tensor.casting import in_full_range
 from tenplug.tensor.rules import statistics_dtype, stretches
 
 REDUCTIONS = ("none", "mean", "sum")
@@ -59,6 +60,7 @@ def _elementwise(
     return reduced(op, losses, reduction, None if weight is None else weight.expand(losses.shape))
 
 
+@in_full_range
 def mse_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
@@ -66,6 +68,7 @@ def mse_loss(
     return _elementwise("mse_loss", input, target, reduction, weight, Tensor.square)
 
 
+@in_full_range
 def l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
@@ -78,6 +81,7 @@ def _huber(error: Tensor, delta: float) -> Tensor:
     return inner * (error - 0.5 * inner)
 
 
+@in_full_range
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -93,6 +97,7 @@ def huber_loss(
     return reduced(op, weighted(op, _huber(input - target, delta), weight), reduction)
 
 
+@in_full_range
 def smooth_l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -111,6 +116,7 @@ def _bounded_log(p: Tensor, log: Callable[[Tensor], Tensor], near_pole: Tensor) 
     return where(near_pole, bounded, log(where(near_pole, 0.5, p)))
 
 
+@in_full_range
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -128,6 +134,7 @@ def binary_cross_entropy(
     return reduced(op, weighted(op, losses, weight), reduction).to(input.dtype)
 
 
+@in_full_range
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -145,12 +152,14 @@ def binary_cross_entropy_with_logits(
     return reduced(op, weighted(op, losses, weight), reduction).to(input.dtype)
 
 
+@in_full_range
 def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Return `log(1 + exp(-target * input))`, for targets of 1 and -1."""
     check_alike("soft_margin_loss", input, target)
     return reduced("soft_margin_loss", log1p_exp(-input * target), reduction)
 
 
+@in_full_range
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -160,6 +169,7 @@ def multilabel_soft_margin_loss(
     return reduced(op, arguments.speaking_as(op, each, input, target, weight).mean(-1), reduction)
 
 
+@in_full_range
 def kl_div(
     input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -179,6 +189,7 @@ def kl_div(
     return reduced(op, losses, reduction)
 
 
+@in_full_range
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -202,6 +213,7 @@ def poisson_nll_loss(
     return reduced(op, losses, reduction)
 
 
+@in_full_range
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,

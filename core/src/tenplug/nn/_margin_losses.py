@@ -11,6 +11,7 @@ from tenplug.nn._losses import Loss, check_alike, reduced
 from tenplug.ops import Tensor, arguments
 from tenplug.ops.comparisons import where
 from tenplug.plugin._errors import ShapeError
+from tenplug.tensor.casting import in_full_range
 
 Distance = Callable[[Tensor, Tensor], Tensor]
 
@@ -23,6 +24,7 @@ def _check_ranks(op: str, **named: Tensor) -> None:
     ops.views.common_shape(op, *shapes.values())
 
 
+@in_full_range
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Tensor:
@@ -32,6 +34,7 @@ def margin_ranking_loss(
     return reduced(op, (margin - target * (input1 - input2)).clamp(min=0), reduction)
 
 
+@in_full_range
 def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, *, reduction: str = "mean"
 ) -> Tensor:
@@ -42,6 +45,7 @@ def hinge_embedding_loss(
     return reduced(op, apart + where(target != -1, input, 0), reduction)
 
 
+@in_full_range
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Tensor:
@@ -55,6 +59,7 @@ def cosine_embedding_loss(
     return reduced(op, where(target == 1, 1 - cosine, apart), reduction)
 
 
+@in_full_range
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -78,6 +83,7 @@ def triplet_margin_with_distance_loss(
     return reduced(op, gap.clamp(min=0), reduction)
 
 
+@in_full_range
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -7,6 +7,7 @@ import numpy as np
 from tenplug import ops
 from tenplug.ops import arguments
 from tenplug.ops.elementwise import algebraic, analytic, any_dtype, measure, numeric, real
+from tenplug.tensor.casting import full_range
 from tenplug.tensor.op import Op
 from tenplug.tensor.tensor import Operand, Tensor
 
@@ -92,13 +93,14 @@ def exponent(base: Operand, power: Operand) -> Operand:
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 ** x2`."""
     if isinstance(x1, Tensor) and x1.dtype.floating and isinstance(x2, int | float) and x2 == 2:
-        return x1 * x1
+        return square(x1)
     return POW(x1, exponent(x1, x2))
 
 
 def square(x: Tensor, /) -> Tensor:
     """Return `x * x`."""
-    return arguments.tensor("square", x) * x
+    x = full_range(arguments.tensor("square", x))
+    return x * x
 
 
 def reciprocal(x: Tensor, /) -> Tensor:
