@@ -142,3 +142,9 @@ def test_a_backend_with_no_kernels_runs_a_model():
     with tp.device("bare"), warnings.catch_warnings(action="ignore"):
         got = loss_and_gradient()
     np.testing.assert_allclose(got, loss_and_gradient(), atol=1e-5)
+
+
+def test_half_precision_that_is_only_moved_is_not_widened():
+    table, index = tp.ones((5, 1), device="frozen").half(), tp.asarray([3], device="frozen")
+    assert routes(lambda: F.embedding(index, table)) == ([("embedding", "decomposed")], {})
+    assert routes(lambda: tp.cat([table, table])) == ([("concat", "decomposed")], {})

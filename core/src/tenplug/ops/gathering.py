@@ -363,6 +363,7 @@ EMBEDDING = Op(
     _embedding_rule,
     (lambda grad, index, shapes: _EMBEDDING_BACKWARD(grad, index, shapes[0][0]), None),
     lambda weight, index: taken("embedding", weight, index, 0, wrap=False),
+    only_moves=True,
 )
 _EMBEDDING_BACKWARD: Op = Op(
     "embedding_backward",

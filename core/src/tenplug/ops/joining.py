@@ -41,6 +41,7 @@ _CONCAT = Op(
     _concat_rule,
     lambda grad, shapes, axis: grad.split([shape[axis] for shape in shapes], axis),
     _concat,
+    only_moves=True,
 )
 
 

@@ -40,6 +40,7 @@ class Op:
         extra: The attributes that the rule takes after the schema's, which kernels do not see.
         identity: The value of each output element when an input is empty.
         row_major: Make the output contiguous, where it would keep the input's order.
+        only_moves: The decomposition computes nothing, so half precision need not be widened.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Op:
         extra: str = "",
         identity: int = 0,
         row_major: bool = False,
+        only_moves: bool = False,
     ) -> None:
         self.name = name
         self.schema = schema = ARRAY_OPS.get(name) or NN_OPS[name]
@@ -62,6 +64,7 @@ class Op:
         self.attrs = (*schema.attrs, *extra.split())
         self.gradient = None if gradient is None else Gradient(schema, self.attrs, gradient)
         self.identity = identity
+        self.only_moves = only_moves
         self.keeps_order = schema.elementwise and not row_major
         self.trailing = len(schema.scalars) + len(self.attrs)
         self.plans: dict[tuple[Any, ...], Plan] = {}

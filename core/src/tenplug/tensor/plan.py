@@ -110,7 +110,7 @@ class Plan:
             return "widened", routes.cast_first(op, wide, outputs)  # A count may not fit a half.
         if any(spec.dtype is not wanted.dtype for spec, wanted in tensors):
             return "cast", routes.cast_first(op, [t and t.dtype for t in typing.inputs], outputs)
-        half = any(_half(spec.dtype) for spec, _ in tensors)
+        half = not op.only_moves and any(_half(spec.dtype) for spec, _ in tensors)
         return self._on_device(typing, attrs, targets, wide if half else None)
 
     def _on_device(
