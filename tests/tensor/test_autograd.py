@@ -329,3 +329,29 @@ def test_a_long_chain_of_views_is_short_in_memory_and_still_differentiates():
     expected[:, -1] = expected[:, -1] * 25 + 5
     assert x.grad.tolist() == expected.tolist()
     assert v.grad.item() == 10 * (299**2 + 599**2) + 299 + 599
+
+
+def launches(function):
+    with tp.profile() as profile:
+        function()
+    return [event.name for event in profile.events]
+
+
+@pytest.mark.parametrize(
+    "product", [lambda x, w: x @ w.T, lambda x, w: w.T @ x, lambda x, w: F.linear(x, w.T)]
+)
+def test_the_gradient_of_a_transposed_weight_is_not_laid_out_again(product):
+    x, w = tp.arange(9.0).reshape(3, 3), tp.ones((3, 3), requires_grad=True)
+    assert "copy" not in launches((product(x, w) * x).sum().backward)
+
+
+def test_slices_share_one_gradient_and_leave_other_gradients_alone():
+    def gradients(xp):
+        x, y = (xp.ones((50, 2), requires_grad=True) for _ in range(2))
+        pieces = [*x.unbind(), x[1:4], x[::7, 1], x[:0]]
+        loss = sum((piece * n).sum() for n, piece in enumerate(pieces))
+        # The sum comes first in the backward pass, and hands x and y the same tensor.
+        fills = launches((loss + (x + y).square().sum()).backward).count("fill")
+        return x.grad.tolist(), y.grad.tolist(), fills < 5
+
+    assert gradients(tp) == gradients(torch)

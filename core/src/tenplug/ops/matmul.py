@@ -27,10 +27,18 @@ def _matmul_rule(a: Type, b: Type) -> Typing:
     return Typing(inputs, [Type((*batch, a.shape[-2], b.shape[-1]), dtype)])
 
 
+def _product(a: Tensor, b: Tensor, transposed: bool) -> Tensor:
+    """Return `a @ b`, laid out as the input whose gradient it is, which saves `weight.T` a copy."""
+    return _MATMUL(b.mT, a.mT).mT if transposed else _MATMUL(a, b)
+
+
 _MATMUL: Op = Op(
     "matmul",
     _matmul_rule,
-    (lambda grad, b: _MATMUL(grad, b.mT), lambda grad, a: _MATMUL(a.mT, grad)),
+    (
+        lambda grad, b, transposed: _product(grad, b.mT, transposed[0]),
+        lambda grad, a, transposed: _product(a.mT, grad, transposed[1]),
+    ),
 )
 
 
@@ -73,7 +81,7 @@ _LINEAR = Op(
     _linear_rule,
     (
         lambda grad, weight: _MATMUL(grad, weight),
-        lambda grad, x: _MATMUL(grad.T, x),
+        lambda grad, x, transposed: _product(grad.T, x, transposed[1]),
         lambda grad: grad,
     ),
     _linear,

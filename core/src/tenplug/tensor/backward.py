@@ -6,7 +6,7 @@ import copy
 import heapq
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 from tenplug import ops
 from tenplug.hal import _context
@@ -16,7 +16,7 @@ from tenplug.plugin._errors import AutogradError, DeviceError, ShapeError
 from tenplug.tensor.grad_mode import Scope
 from tenplug.tensor.hooks import Hooked, Hooks, retaining
 from tenplug.tensor.memory import detach, storage_of
-from tenplug.tensor.tape import Edge, Joint, Leaf, Node, edge_of, history
+from tenplug.tensor.tape import Edge, Joint, Leaf, Node, ViewStep, edge_of, history
 from tenplug.tensor.tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
@@ -90,8 +90,15 @@ class Pass:
         within, retain = self.within, self.retain
         plain = within is None and not self.watched and self._inspector is None
         ready = sorted([(-root.order, root) for root in grads if isinstance(root, Node)])
+        slicing, sliced = self._slicing(), set[Edge | None]()
         while ready:
             _, node = heapq.heappop(ready)
+            if type(node.step) is slicing and node not in self.watched:
+                if (whole := node.edges[0]) in sliced and whole in grads:
+                    part = cast(ViewStep, node.step).forward(grads[whole])
+                    ops.arithmetic.ADD.into((part,), part, grads.pop(node))
+                    continue
+                sliced.add(whole)
             if plain and type(node) is Node and type(node.step) is not Hooked:
                 results = node.step.backward(node, grads.pop(node))
             elif not (results := self._visit(node, grads.pop(node))):
@@ -109,6 +116,15 @@ class Pass:
                     heapq.heappush(ready, (-edge.order, edge))
                 grads[edge] = grad
             del results, grad
+
+    def _slicing(self) -> object:
+        """Return the type of a slice's step, if this pass may add up such gradients in place.
+
+        The first slice of a tensor leaves its gradient in fresh memory. The others add only their
+        own part to that, or a loop over `x.unbind()` would take quadratic time.
+        """
+        eager = not self.record and self._inspector is None and _context.current().tracer is None
+        return ops.views.STEPS["select"] if eager else None
 
     def _visit(self, node: Node, grad: Any) -> Sequence[Tensor | None]:
         """Run a node with all that the common case leaves out. Return nothing if it is not run."""

@@ -18,7 +18,12 @@ GradientFunctions = GradientFunction | tuple[GradientFunction | None, ...]
 _FROM_NODE: dict[str, Callable[[Node], Any]] = {
     "needs": lambda node: tuple([edge is not None for edge in node.edges]),
     "shapes": lambda node: [spec and spec.shape for spec in node.inputs],
+    "transposed": lambda node: [spec and _transposed(spec) for spec in node.inputs],
 }
+
+
+def _transposed(spec: Spec) -> bool:
+    return len(spec.strides) > 1 and spec.strides[-2] == 1 and spec.strides[-1] != 1
 
 
 def complex_gradient(op: str) -> AutogradError:
@@ -68,8 +73,8 @@ class Gradient:
 
     A function takes the output's gradient first. Its other parameters say what it needs, by the
     schema's names for inputs, scalars, attributes and outputs, and nothing else is kept. It may
-    also ask for `shapes` (of the inputs) and `needs` (whether each has a gradient). Undoing
-    broadcasting and promotion is left to the backward pass.
+    also ask, of the inputs, for their `shapes`, whether each `needs` a gradient, and whether its
+    matrices lie `transposed`. Undoing broadcasting and promotion is left to the backward pass.
     """
 
     def __init__(self, schema: Schema, attrs: Sequence[str], functions: GradientFunctions) -> None:
