@@ -150,6 +150,8 @@ MISTAKES = [
         tp.ShapeError,
         "a mask of shape (2, 3) does not fit scores of shape (2, 2)",
     ),
+    ("optim.Adam(nn.ReLU())", TypeError, "Adam: expected tensors, such as model.parameters()"),
+    ("F.dropout(x, 1j)", TypeError, "dropout: p must be a number"),
     ("optim.Adam([])", ValueError, "Adam: there are no parameters"),
     ("optim.SGD([x], lr=-1)", ValueError, "lr must be between 0 and inf, not -1"),
     ("optim.AdamW([x], betas=(0.9, 1))", ValueError, "AdamW: betas must be two numbers in [0, 1)"),

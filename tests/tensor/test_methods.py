@@ -62,7 +62,7 @@ ELEMENTWISE = [
 OTHERS = """
     (p + 1).acosh(); x.maximum(y); x.minimum(y); x.logaddexp(y); x.where(m, y); x.signbit()
     x.log().isnan(); x.isinf(); x.isfinite(); x.isclose(x + 1e-9); x.conj(); x.real
-    x.allclose(y); x.equal(x); x.equal(x[:1]); x.detach().nextafter(y.detach())
+    x[:0].unflatten(1, (2, -1)); x.allclose(y); x.equal(x); x.equal(x[:1]); x.detach().nextafter(y.detach())
 
     x.sum(); n.sum(1, True); x.prod(0); x.mean((0, 1)); n.mean(1, dtype=xp.float32); m.all(1)
     m.any(0, True); x.amax(1); c.amin((0, 2), True); x.max(); x.max(y); x.max(1); x.min(0, True)
@@ -184,6 +184,11 @@ def test_the_second_derivative_of_cumprod_is_right_at_zeros():
 MISTAKES = [
     ("i.exp_()", tp.DTypeError, "exp_: a float32 result cannot be written to a int64 tensor"),
     ("x[0].lerp_(x, 0.5)", tp.ShapeError, "lerp_: a result of shape (2, 3) cannot be written"),
+    ("x.__imatmul__(x.T[:, :1])", tp.ShapeError, "matmul: a result of shape (2, 1) cannot be"),
+    ("x.to(tp.float16, dtype=tp.int8)", TypeError, "to: expected one device and one dtype"),
+    ("x.view(tp.int32)", TypeError, "view: a tensor cannot be viewed as int32"),
+    ("x.view_as((3, 2))", tp.DTypeError, "view_as: other must be a Tensor"),
+    ("x[:0].unflatten(1, (2, -1))", tp.ShapeError, "unflatten: cannot split axis 1 of (0, 3)"),
     ("x.div(2, rounding_mode='up')", ValueError, "div: rounding_mode must be"),
     ("x.var(unbiased=True, correction=0)", TypeError, "var: give unbiased or correction"),
     ("x.squeeze(dim=0, axis=0)", TypeError, "squeeze: give dim or axis, not both"),

@@ -80,17 +80,23 @@ def convert(x: Tensor, device: Device | None, dtype: DType | None) -> Tensor:
     return CAST(x, dtype)
 
 
+def _only(earlier: Any, given: Any) -> Any:
+    if earlier is not None:
+        raise TypeError(f"to: expected one device and one dtype, but got {earlier} and {given}.")
+    return given
+
+
 def destination(
     args: Sequence[Any], device: DeviceLike, dtype: DType | None
 ) -> tuple[Device | None, DType | None]:
     """Return the device and dtype that the arguments of a `to` method name."""
     for arg in args:
         if isinstance(arg, Tensor):
-            device, dtype = arg.device, arg.dtype
+            device, dtype = _only(device, arg.device), _only(dtype, arg.dtype)
         elif isinstance(arg, Device) or (isinstance(arg, str) and arg not in DTYPES):
-            device = arg
+            device = _only(device, arg)
         elif arg is not None:
-            dtype = arg
+            dtype = _only(dtype, arg)
     return (
         None if device is None else _device.device(device),
         None if dtype is None else arguments.dtype("to", dtype, dtype),

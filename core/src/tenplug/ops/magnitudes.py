@@ -8,16 +8,11 @@ from typing import Literal, Unpack
 from tenplug import ops
 from tenplug.ops import arguments, matrices
 from tenplug.plugin._spec import Shape
-from tenplug.tensor.rules import Axes, axes_of, statistics_dtype
+from tenplug.tensor.rules import Axes, axes_of
 from tenplug.tensor.spelling import TorchNames, either
 from tenplug.tensor.tensor import Tensor
 
 _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
-
-
-def _widened(x: Tensor) -> Tensor:
-    """A sum of squares of halves overflows long before its root does."""
-    return x if x.dtype.complex else x.to(statistics_dtype(x.dtype))
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:
@@ -64,7 +59,9 @@ def vector_norm(
     """
     axis, keepdims = either("vector_norm", axis, keepdims, names)
     axes = axes_of("vector_norm", axis, arguments.tensor("vector_norm", x).ndim)
-    out = _norm(_widened(x), axes, keepdims, arguments.number("vector_norm", "ord", ord))
+    out = _norm(
+        ops.reductions.widened(x), axes, keepdims, arguments.number("vector_norm", "ord", ord)
+    )
     return out.to(matrices.real_dtype(x.dtype))
 
 
@@ -84,7 +81,7 @@ def matrix_norm(
     """
     if ord not in _MATRIX_ORDERS:
         raise ValueError(f"matrix_norm: ord must be one of {_MATRIX_ORDERS}, not {ord!r}.")
-    wide = _widened(matrices.checked("matrix_norm", x))
+    wide = ops.reductions.widened(matrices.checked("matrix_norm", x))
     if ord == "fro":
         out = _norm(wide, (-2, -1), False, 2)
     elif ord == "nuc":

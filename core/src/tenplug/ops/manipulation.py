@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +38,11 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 def unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     axis, parts = axis_of("unflatten", dim, x.ndim), integers("unflatten", "a size", sizes)
+    if -1 in parts and (known := -math.prod(parts)) > 0:  # An empty `x` does not tell `reshape`.
+        parts = tuple([x.shape[axis] // known if size == -1 else size for size in parts])
     shape = (*x.shape[:axis], *parts, *x.shape[axis + 1 :])
+    if math.prod(parts) != x.shape[axis]:
+        raise ShapeError(f"unflatten: cannot split axis {axis} of {x.shape} into {sizes}.")
     return arguments.speaking_as("unflatten", ops.views.reshape, x, shape)
 
 

@@ -153,7 +153,7 @@ def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **foreign: A
 
 
 def widened(x: Tensor) -> Tensor:
-    """A sum of many halves can overflow where their mean does not."""
+    """Return `x` in at least float32: a sum of halves overflows long before its mean or root."""
     return x if x.dtype.complex else x.to(statistics_dtype(x.dtype))
 
 

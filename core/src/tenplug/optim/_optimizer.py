@@ -48,6 +48,11 @@ class Optimizer:
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
         if isinstance(params, Tensor):
             raise TypeError(f"{self._name}: expected several tensors, such as [tensor], not one.")
+        if not isinstance(params, Iterable):
+            raise TypeError(
+                f"{self._name}: expected tensors, such as model.parameters(), not a"
+                f" {type(params).__name__}."
+            )
         given = self._ordered(params)
         if not given:
             raise ValueError(f"{self._name}: there are no parameters to optimize.")

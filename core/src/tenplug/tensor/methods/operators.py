@@ -134,7 +134,7 @@ class Operators:
         return ops.matmul.matmul(other, self)
 
     def __imatmul__(self: Tensor, other: Tensor) -> Tensor:
-        return ops.autograd.assign("matmul", self, self.clone() @ other)
+        return ops.autograd.assign_result("matmul", self, self.clone() @ other)
 
     def __neg__(self: Tensor) -> Tensor:
         return ops.arithmetic.negative(self)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tenplug import ops
+from tenplug.plugin import DType
 from tenplug.plugin._errors import ShapeError
 from tenplug.tensor.rules import Axes, axis_of, integer
 from tenplug.tensor.spelling import (
@@ -49,15 +50,20 @@ class Shapes:
 
     def reshape_as(self: Tensor, other: Tensor) -> Tensor:
         """Return `self.reshape(other.shape)`."""
-        return self.reshape(other.shape)
+        return self.reshape(ops.arguments.tensor("reshape_as", other, "other").shape)
 
-    def view(self: Tensor, *shape: Sizes) -> Tensor:
+    def view(self: Tensor, *shape: Any) -> Tensor:
         """Return a view in another shape, or raise if the strides allow none."""
+        if shape and isinstance(shape[0], DType):
+            raise TypeError(
+                f"view: a tensor cannot be viewed as {shape[0]}. x.to(dtype) converts the values,"
+                " and tp.from_numpy(x.numpy().view(dtype.numpy)) keeps the bits."
+            )
         return ops.views.view(self, one_or_many(shape))
 
     def view_as(self: Tensor, other: Tensor) -> Tensor:
         """Return `self.view(other.shape)`."""
-        return self.view(other.shape)
+        return self.view(ops.arguments.tensor("view_as", other, "other").shape)
 
     def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Return the axes from `start_dim` to `end_dim` merged into one."""
@@ -94,7 +100,7 @@ class Shapes:
 
     def expand_as(self: Tensor, other: Tensor) -> Tensor:
         """Return `self.expand(other.shape)`."""
-        return self.expand(other.shape)
+        return self.expand(ops.arguments.tensor("expand_as", other, "other").shape)
 
     broadcast_to = expand
 
