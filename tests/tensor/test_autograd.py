@@ -355,3 +355,27 @@ def test_slices_share_one_gradient_and_leave_other_gradients_alone():
         return x.grad.tolist(), y.grad.tolist(), fills < 5
 
     assert gradients(tp) == gradients(torch)
+
+
+@pytest.mark.parametrize("write", ["pass", "row.mul_(x[1])", "y.mul_(x)", "y[0, 1].exp_()"])
+def test_views_follow_a_base_that_changes_its_shape(write):
+    def gradient(xp):
+        x = xp.asarray([[1.0, 2, 3], [0, 1, -1]], requires_grad=True)
+        y = x * x
+        row, column = y[0], y.T[1:]
+        early = (row + 1).sum()
+        y.unsqueeze_(0)
+        column.unsqueeze_(1)
+        exec(write, {"x": x, "y": y, "row": row})
+        (early + row.sin().sum() + column.cos().sum() + y.square().sum()).backward()
+        return x.grad.numpy()
+
+    np.testing.assert_allclose(gradient(tp), gradient(torch), rtol=1e-5)
+
+
+def test_inference_mode_is_a_scope_and_a_decorator():
+    x = leaf([1])
+    with tp.inference_mode():
+        inside = x * 2
+    results = [inside, tp.inference_mode(x.exp)(), tp.inference_mode(False)(x.exp)()]
+    assert [each.requires_grad for each in results] == [False, False, True]

@@ -62,7 +62,11 @@ ELEMENTWISE = [
 OTHERS = """
     (p + 1).acosh(); x.maximum(y); x.minimum(y); x.logaddexp(y); x.where(m, y); x.signbit()
     x.log().isnan(); x.isinf(); x.isfinite(); x.isclose(x + 1e-9); x.conj(); x.real
-    x[:0].unflatten(1, (2, -1)); x.allclose(y); x.equal(x); x.equal(x[:1]); x.detach().nextafter(y.detach())
+    x[:0].unflatten(1, (2, -1)); p.logit(); x.logit(0.1); x.cummax(1); c.cummin(-1); n.cummax(0)
+    x.masked_fill(m, nan).cummin(1); x.round().cummax(1); s.cummax(0); x[:0].cummax(0)
+    xp.sigmoid(x); xp.relu(x); xp.softmax(x, 0); xp.log_softmax(x, dim=1); xp.cumsum(x, dim=1)
+    xp.where(m); x.unsqueeze_(1); x[:1].squeeze_(0); n.unsqueeze_(-1); (x * 2).detach_() + y
+    x.allclose(y); x.equal(x); x.equal(x[:1]); x.detach().nextafter(y.detach())
 
     x.sum(); n.sum(1, True); x.prod(0); x.mean((0, 1)); n.mean(1, dtype=xp.float32); m.all(1)
     m.any(0, True); x.amax(1); c.amin((0, 2), True); x.max(); x.max(y); x.max(1); x.min(0, True)
@@ -186,6 +190,12 @@ MISTAKES = [
     ("x[0].lerp_(x, 0.5)", tp.ShapeError, "lerp_: a result of shape (2, 3) cannot be written"),
     ("x.__imatmul__(x.T[:, :1])", tp.ShapeError, "matmul: a result of shape (2, 1) cannot be"),
     ("x.to(tp.float16, dtype=tp.int8)", TypeError, "to: expected one device and one dtype"),
+    ("x.cuda(x.device)", tp.DeviceError, "is another kind of device"),
+    ("x.requires_grad_().unsqueeze_(0)", tp.AutogradError, "unsqueeze_: cannot change the shape"),
+    ("x.requires_grad_()[0].detach_()", tp.AutogradError, "detach_: a view shares the history"),
+    ("tp.compile(lambda x: x.squeeze_())(x)", tp.CompileError, "Write `x = x.squeeze(...)`"),
+    ("tp.randn", AttributeError, "'randn'. Write tp.random.normal(shape) instead."),
+    ("tp.unsqueeze", AttributeError, "'unsqueeze'. Write x.unsqueeze(...) instead."),
     ("x.view(tp.int32)", TypeError, "view: a tensor cannot be viewed as int32"),
     ("x.view_as((3, 2))", tp.DTypeError, "view_as: other must be a Tensor"),
     ("x[:0].unflatten(1, (2, -1))", tp.ShapeError, "unflatten: cannot split axis 1 of (0, 3)"),

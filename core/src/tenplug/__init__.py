@@ -9,6 +9,8 @@ import sys as _sys
 from _thread import RLock as _RLock
 from importlib import import_module as _import
 
+from tenplug._porting import missing as _missing
+
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
@@ -43,6 +45,7 @@ _NAMES_IN = {
         "SettingsError ShapeError StateDictError TenplugError UnknownBackendError"
     ),
     "ops": "Tensor",
+    "ops.activations": "relu sigmoid",
     "ops.arithmetic": (
         "abs add ceil divide floor floor_divide multiply negative positive pow reciprocal "
         "remainder round sign square subtract trunc"
@@ -81,8 +84,9 @@ _NAMES_IN = {
     "ops.padding": "pad",
     "ops.reductions": "all any count_nonzero logsumexp max mean min prod std sum var",
     "ops.sampling": "multinomial",
-    "ops.scans": "cumulative_prod cumulative_sum diff",
+    "ops.scans": "cumsum cumulative_prod cumulative_sum diff",
     "ops.sets": "isin unique_all unique_counts unique_inverse unique_values",
+    "ops.softmax": "log_softmax softmax",
     "ops.sorting": "argmax argmin argsort searchsorted sort topk",
     "ops.trigonometry": "acos acosh asin asinh atan atan2 atanh cos cosh sin sinh tan tanh",
     "ops.views": (
@@ -90,7 +94,7 @@ _NAMES_IN = {
         "unstack"
     ),
     "tensor.fallback": "fallbacks",
-    "tensor.grad_mode": "enable_grad is_grad_enabled no_grad set_grad_enabled",
+    "tensor.grad_mode": "enable_grad inference_mode is_grad_enabled no_grad set_grad_enabled",
     "tensor.op": "dispatch_cache_info",
     "profiler": "profile",
     "runtime": "Workspace get_workspace",
@@ -119,7 +123,7 @@ if hasattr(_os, "register_at_fork"):
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
-        raise AttributeError(f"module 'tenplug' has no attribute {name!r}")
+        raise _missing(name)
     with _turn:
         module = _import(f"tenplug.{_HOME.get(name, name)}")
     value = getattr(module, "bool_" if name == "bool" else name) if name in _HOME else module

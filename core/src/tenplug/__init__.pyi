@@ -7,6 +7,7 @@ from tenplug.hal._device import Device, device
 from tenplug.hal._queries import get_num_threads, set_num_threads
 from tenplug.loader import BackendStatus, backend, backends, use
 from tenplug.ops import Tensor
+from tenplug.ops.activations import relu, sigmoid
 from tenplug.ops.arithmetic import (
     abs,
     add,
@@ -134,8 +135,9 @@ from tenplug.ops.reductions import (
     var,
 )
 from tenplug.ops.sampling import multinomial
-from tenplug.ops.scans import cumulative_prod, cumulative_sum, diff
+from tenplug.ops.scans import cumsum, cumulative_prod, cumulative_sum, diff
 from tenplug.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from tenplug.ops.softmax import log_softmax, softmax
 from tenplug.ops.sorting import argmax, argmin, argsort, searchsorted, sort, topk
 from tenplug.ops.trigonometry import (
     acos,
@@ -203,7 +205,13 @@ from tenplug.plugin._errors import (
 from tenplug.profiler import profile
 from tenplug.runtime import Workspace, get_workspace
 from tenplug.tensor.fallback import fallbacks
-from tenplug.tensor.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from tenplug.tensor.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from tenplug.tensor.op import dispatch_cache_info
 
 __version__: str
@@ -284,6 +292,7 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumsum",
     "cumulative_prod",
     "cumulative_sum",
     "data",
@@ -331,6 +340,7 @@ __all__ = [
     "imag",
     "index_select",
     "inf",
+    "inference_mode",
     "int8",
     "int16",
     "int32",
@@ -351,6 +361,7 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
     "logaddexp",
     "logical_and",
     "logical_not",
@@ -392,6 +403,7 @@ __all__ = [
     "random",
     "real",
     "reciprocal",
+    "relu",
     "remainder",
     "repeat",
     "repeat_interleave",
@@ -407,10 +419,12 @@ __all__ = [
     "searchsorted",
     "set_grad_enabled",
     "set_num_threads",
+    "sigmoid",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "softmax",
     "sort",
     "split",
     "sqrt",

@@ -277,8 +277,12 @@ class Module:
         *args: DeviceLike | DType | Tensor,
         device: DeviceLike = None,
         dtype: DType | None = None,
+        non_blocking: bool = False,
     ) -> Self:
-        """Move all parameters and buffers to a device, and cast the floating ones, in place."""
+        """Move all parameters and buffers to a device, and cast the floating ones, in place.
+
+        A transfer is always ordered on the current stream, whatever `non_blocking` allows.
+        """
         device, dtype = ops.copies.destination(args, device, dtype)
         if dtype and not dtype.floating:
             raise DTypeError(f"to: a module's dtype must be floating point, not {dtype}.")
@@ -304,6 +308,10 @@ class Module:
     def cpu(self) -> Self:
         """Move all parameters and buffers to the CPU."""
         return self.to("cpu")
+
+    def cuda(self, device: DeviceLike | int = None) -> Self:
+        """Move all parameters and buffers to an NVIDIA GPU, as `Tensor.cuda` does."""
+        return self.to(ops.copies.gpu(device))
 
     def half(self) -> Self:
         """Cast the floating parameters and buffers to float16."""

@@ -9,12 +9,22 @@ from tenplug.ops import arguments
 from tenplug.plugin._errors import AutogradError, DTypeError
 from tenplug.tensor.backward import backward
 from tenplug.tensor.memory import adopt, detach, same_elements
-from tenplug.tensor.tape import Leaf
+from tenplug.tensor.tape import Leaf, View, edge_of
 from tenplug.tensor.tensor import Tensor
-from tenplug.tensor.tracing import Traced
+from tenplug.tensor.tracing import Traced, refusal
 from tenplug.tensor.writes import assign, assign_result, update
 
-__all__ = ["assign", "assign_result", "backward", "clear_grads", "detach", "rebind", "update"]
+__all__ = [
+    "assign",
+    "assign_result",
+    "backward",
+    "clear_grads",
+    "cut_off",
+    "detach",
+    "rebind",
+    "take_shape",
+    "update",
+]
 
 
 def rebind(x: Tensor, value: Tensor) -> None:
@@ -39,6 +49,43 @@ def rebind(x: Tensor, value: Tensor) -> None:
     adopt(x, value)
     x._own_leaf().spec = value._spec
     x._node = x._leaf if tracked else None
+
+
+def _check_eager(op: str) -> None:
+    if current().tracer is not None:
+        raise refusal(
+            f"compile: {op} changes what a tensor is, and a replay can change only what it holds",
+            f"Write `x = x.{op[:-1]}(...)` instead.",
+        )
+
+
+def take_shape(op: str, x: Tensor, view: Tensor) -> Tensor:
+    """Make `x` stand for a view of itself that differs only in axes of size 1."""
+    _check_eager(op)
+    if x.is_leaf and x.requires_grad:
+        raise AutogradError(
+            f"{op}: cannot change the shape of a leaf that requires a gradient. Use {op[:-1]}."
+        )
+    if x.shape == view.shape:
+        return x
+    if x.requires_grad and not current().grad:
+        raise AutogradError(f"{op}: under no_grad, this tensor would lose its gradient.")
+    # A base stays one, since its views hold on to it. See `View.ancestry`.
+    x._node = view._node if isinstance(x._node, View) else edge_of(view)
+    adopt(x, view)
+    x._leaf = Leaf(x._spec)
+    return x
+
+
+def cut_off(x: Tensor) -> Tensor:
+    """Make `x` a leaf without a gradient."""
+    _check_eager("detach_")
+    if x.is_leaf:
+        return x.requires_grad_(False)
+    if isinstance(x._node, View):
+        raise AutogradError("detach_: a view shares the history of its base. Use detach().")
+    x._node = None
+    return x
 
 
 def clear_grads(leaves: Iterable[Tensor], set_to_none: bool) -> None:

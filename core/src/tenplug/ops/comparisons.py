@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from typing import Any, overload
 
 from tenplug import ops
 from tenplug.ops import arguments
@@ -107,8 +108,14 @@ _WHERE = Op(
 )
 
 
-def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
-    """Return `x1` where `condition` holds, and `x2` elsewhere."""
+@overload
+def where(condition: Tensor, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor: ...
+def where(condition: Tensor, x1: Operand | None = None, x2: Operand | None = None, /) -> Any:
+    """Return `x1` where `condition` holds, and `x2` elsewhere. With neither, it is `nonzero`."""
+    if x1 is None and x2 is None:
+        return ops.gathering.nonzero(condition)
     return _WHERE(condition, x1, x2)
 
 

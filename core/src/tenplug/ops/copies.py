@@ -12,6 +12,7 @@ from tenplug.hal._device import Device, DeviceLike
 from tenplug.ops import arguments
 from tenplug.ops.elementwise import any_dtype
 from tenplug.plugin import DTYPES, DType
+from tenplug.plugin._errors import DeviceError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import host
 from tenplug.tensor.memory import dense_spec, empty
@@ -101,6 +102,15 @@ def destination(
         None if device is None else _device.device(device),
         None if dtype is None else arguments.dtype("to", dtype, dtype),
     )
+
+
+def gpu(device: DeviceLike | int) -> Device:
+    """Return the device that the argument of a `cuda` method names."""
+    if device is None or isinstance(device, int):
+        return _device.device("cuda" if device is None else f"cuda:{device}")
+    if (found := _device.device(device)).type != "cuda":
+        raise DeviceError(f"cuda: {found} is another kind of device; use .to({str(found)!r}).")
+    return found
 
 
 def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:

@@ -80,6 +80,12 @@ def cumulative_prod(
 
 
 @both_spellings
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """Return `cumulative_sum` along `dim`, under PyTorch's name."""
+    return arguments.tensor("cumsum", input).cumsum(dim, dtype=dtype)
+
+
+@both_spellings
 def diff(
     x: Tensor,
     /,

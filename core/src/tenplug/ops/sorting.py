@@ -72,6 +72,25 @@ def extreme(
     return _picked(name, x, dim, lambda x, axis: op(x, axis, True), keepdim)
 
 
+def running_extreme(x: Tensor, dim: int, *, largest: bool) -> ValuesAndIndices:
+    """Do what `x.cummax(dim)` or `x.cummin(dim)` does in PyTorch."""
+
+    def find(x: Tensor, axis: int) -> Tensor:
+        best, reach = x.movedim(axis, 0), 1
+        at = ops.gathering.spread(ops.creation.iota(x.shape[axis], x.device), best.shape, 0)
+        while reach < x.shape[axis]:  # Each round doubles how far back an element has looked.
+            late, early = best[reach:], best[:-reach]
+            stays = (late >= early if largest else late <= early) | (late != late)
+            best, at = (
+                ops.joining.concat([t[:reach], t[reach:].where(stays, t[:-reach])])
+                for t in (best, at)
+            )
+            reach *= 2
+        return at.movedim(0, axis).clone()
+
+    return _picked("cummax" if largest else "cummin", x, dim, find)
+
+
 def _picked(
     op: str, x: Tensor, dim: int, find: Callable[[Tensor, int], Tensor], keepdim: bool = True
 ) -> ValuesAndIndices:

@@ -74,6 +74,15 @@ def enable_grad(function: Callable[..., Any] | None = None, /) -> Any:
     return Scope("grad", True) if function is None else Scope("grad", True)(function)
 
 
+@overload
+def inference_mode(mode: bool = True) -> Scope: ...
+@overload
+def inference_mode(mode: Function) -> Function: ...
+def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
+    """Return `no_grad()`, or for False `enable_grad()`. Its results are ordinary tensors."""
+    return no_grad(mode) if callable(mode) else Scope("grad", not mode)
+
+
 class set_grad_enabled(Scope):
     """Switch the recording of gradients on or off: from now on, or as a scope or a decorator."""
 

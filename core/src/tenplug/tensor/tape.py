@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tenplug import ops
 from tenplug.plugin import Spec
 
 if TYPE_CHECKING:
@@ -145,6 +146,11 @@ class View:
         """Yield this view and those that it was made from, back to the base."""
         link: View | None = self
         while link is not None:
+            base = link.base
+            if link.parent is None and base is not None and base._spec.shape != link.source.shape:
+                # The base has changed its shape, as by `unsqueeze_`, so the chain starts anew.
+                step = ops.views.STEPS["reshape"](link.source.shape)
+                link.parent = View(base, None, step, base._spec)
             yield link
             link = link.parent
 

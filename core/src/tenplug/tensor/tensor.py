@@ -130,6 +130,10 @@ class Tensor(
         """Return the same elements, without a gradient."""
         return ops.autograd.detach(self)
 
+    def detach_(self) -> Tensor:
+        """Make this tensor a leaf without a gradient, and return it. It must not be a view."""
+        return ops.autograd.cut_off(self)
+
     @property
     def data(self) -> Tensor:
         """The same as `detach()`. Setting it makes a leaf stand for another tensor's elements."""

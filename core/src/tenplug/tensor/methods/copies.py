@@ -57,6 +57,12 @@ class Copies:
         """Return this tensor on the CPU."""
         return self.to("cpu")
 
+    def cuda(
+        self: Tensor, device: DeviceLike | builtins.int = None, non_blocking: builtins.bool = False
+    ) -> Tensor:
+        """Return this tensor on an NVIDIA GPU: the current one, or that with the given number."""
+        return self.to(ops.copies.gpu(device))
+
     def type_as(self: Tensor, other: Tensor) -> Tensor:
         """Return this tensor with the dtype and device of `other`."""
         return self.to(ops.arguments.tensor("type_as", other, "other"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from tenplug import ops
 from tenplug.tensor.base import TensorBase
 from tenplug.tensor.numbers import Number
-from tenplug.tensor.rules import integer
+from tenplug.tensor.rules import floating, integer
 
 if TYPE_CHECKING:
     from tenplug.tensor.tensor import Operand, Tensor
@@ -183,6 +183,13 @@ class Elementwise:
     def sigmoid(self: Tensor) -> Tensor:
         """Return `F.sigmoid(self)`."""
         return ops.activations.sigmoid(self)
+
+    def logit(self: Tensor, eps: float | None = None) -> Tensor:
+        """Return the inverse of `sigmoid`, of the elements limited to [eps, 1 - eps]."""
+        p = ops.reductions.widened(self)
+        if eps is not None:
+            p = p.clamp(ops.arguments.number("logit", "eps", eps), 1 - eps)
+        return (p / (1 - p)).log().to(floating(self.dtype))
 
     def exp2(self: Tensor) -> Tensor:
         """Return `2 ** self`."""

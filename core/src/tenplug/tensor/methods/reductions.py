@@ -195,6 +195,16 @@ class Reductions:
         return out if self.shape else out[0]
 
     @both_spellings
+    def cummax(self: Tensor, dim: int) -> ValuesAndIndices:
+        """Return the pair (values, indices) of the running maximum. Of equals, the last counts."""
+        return ops.sorting.running_extreme(self, dim, largest=True)
+
+    @both_spellings
+    def cummin(self: Tensor, dim: int) -> ValuesAndIndices:
+        """Return the pair (values, indices) of the running minimum; otherwise as `cummax`."""
+        return ops.sorting.running_extreme(self, dim, largest=False)
+
+    @both_spellings
     def diff(
         self: Tensor,
         n: int = 1,

@@ -115,6 +115,16 @@ class Shapes:
         return ops.views.drop_ones(self, torch_axes(dim, self.ndim))
 
     @both_spellings
+    def unsqueeze_(self: Tensor, dim: int) -> Tensor:
+        """Give this tensor the shape of `unsqueeze(dim)`."""
+        return ops.autograd.take_shape("unsqueeze_", self, self.unsqueeze(dim))
+
+    @both_spellings
+    def squeeze_(self: Tensor, dim: Axes = None) -> Tensor:
+        """Give this tensor the shape of `squeeze(dim)`."""
+        return ops.autograd.take_shape("squeeze_", self, self.squeeze(dim))
+
+    @both_spellings
     def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
         """Return a view of `length` positions along `dim`, from `start` on."""
         return ops.manipulation.narrow(self, dim, start, length)
