@@ -2,20 +2,31 @@
 
 import dataclasses
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import tenplug as tp
 from tenplug import nn
+
+DOWNLOAD = """
+import json, sys
+from huggingface_hub import snapshot_download
+
+patterns = ["*.json", "*.safetensors"]
+print(json.dumps(snapshot_download(sys.argv[1], allow_patterns=patterns, ignore_patterns="*/*")))
+"""
 
 
 def locate(source):
     """Return the folder of a model: `source` itself, or the download of that Hugging Face name."""
     if Path(source).is_dir():
         return Path(source)
-    from huggingface_hub import snapshot_download
-
-    patterns = ["*.json", "*.safetensors"]
-    return Path(snapshot_download(str(source), allow_patterns=patterns, ignore_patterns="*/*"))
+    # In a process of its own, as huggingface_hub would hold on to half as much memory as MiniLM.
+    done = subprocess.run([sys.executable, "-c", DOWNLOAD, str(source)], stdout=subprocess.PIPE)
+    if done.returncode:
+        raise FileNotFoundError(f"{source} is not a folder, and downloading it failed: see above.")
+    return Path(json.loads(done.stdout.splitlines()[-1]))
 
 
 def read_json(path):

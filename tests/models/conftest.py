@@ -58,13 +58,13 @@ def check_loading(program, record_property):
     if sys.platform != "linux":
         pytest.skip("The peak is read from /proc.")
 
-    def check(example, folder, *args):
+    def check(example, model, *args):
         source = f"""
             import resident, {example}
 
             before = tp.random.get_state().tolist()
             idle = resident.now()
-            model = {example}.load({str(folder)!r}, *{args!r})
+            model = {example}.load({str(model)!r}, *{args!r})
             peak = resident.peak()
             assert tp.random.get_state().tolist() == before
             print((peak - idle) / tp.nn.summary(model).nbytes)

@@ -65,8 +65,8 @@ def test_shards_that_transformers_wrote_load(folder, reference, expected, in_sha
     assert np.abs(vectors.numpy() - expected[:3]).max() < 1e-4
 
 
-def test_loading_takes_little_more_than_the_weights(folder, check_loading):
-    check_loading("minilm", folder)
+def test_loading_by_name_takes_little_more_than_the_weights(check_loading):
+    check_loading("minilm", minilm.NAME)
 
 
 def test_the_program_ranks_sentences(run, expected):
