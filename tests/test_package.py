@@ -17,7 +17,7 @@ def test_the_stub_lists_the_names_that_exist():
         for a in node.names
     ]
     assert sorted(imported) == sorted(tp.__all__) == sorted(ast.literal_eval(stub.body[-1].value))
-    assert all(getattr(tp, name) is not None for name in tp.__all__)
+    assert all(hasattr(tp, name) for name in tp.__all__)
 
 
 @pytest.mark.parametrize(

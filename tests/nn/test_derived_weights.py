@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from twins import assert_same, check, refused, sampled, table, twins
+from nn.twins import assert_same, check, refused, sampled, table, twins
 
 import tenplug as tp
 from tenplug import nn

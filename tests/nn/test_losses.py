@@ -114,3 +114,8 @@ def test_a_class_or_a_length_out_of_range_is_refused(source):
 )
 def test_bad_input_is_refused(source, error, message):
     refused(source, error, message)
+
+
+def test_a_batch_mean_of_halves_does_not_overflow_on_the_way():
+    ones = tp.ones((70_000, 1), dtype=tp.float16)
+    assert tp.nn.functional.kl_div(-ones, ones, reduction="batchmean").item() == 1

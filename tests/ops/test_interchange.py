@@ -195,3 +195,10 @@ def test_memory_that_the_host_cannot_read_moves_only_when_asked_to():
 def test_a_bad_call_names_its_function_and_cause(call, error, message):
     with pytest.raises(error, match=f"^{message}"):
         call()
+
+
+def test_asarray_copies_the_bfloat16_of_pytorch():
+    theirs = torch.tensor([1.5, -3], dtype=torch.bfloat16)
+    ours = tp.asarray(theirs)
+    theirs.zero_()
+    assert (ours.dtype, ours.device, ours.tolist()) == (tp.bfloat16, tp.device(), [1.5, -3])

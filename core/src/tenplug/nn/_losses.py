@@ -185,7 +185,8 @@ def kl_div(
         absent = target == 0
         losses = target * where(absent, 0, where(absent, 1, target).log() - input)
     if arguments.choice(op, "reduction", reduction, (*REDUCTIONS, "batchmean")) == "batchmean":
-        return losses.sum() / input.shape[0] if input.ndim else losses
+        total = ops.reductions.widened(losses).sum()
+        return (total / input.shape[0]).to(losses.dtype) if input.ndim else losses
     return reduced(op, losses, reduction)
 
 

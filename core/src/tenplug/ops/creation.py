@@ -57,6 +57,14 @@ def asarray(
     if isinstance(obj, Symbolic):
         return _filled("asarray", (), obj, dtype, device, requires_grad)  # type: ignore[arg-type]
     first = _first_array(obj)
+    if (
+        first is None
+        and hasattr(obj, "__dlpack__")
+        and "bfloat16" in str(getattr(obj, "dtype", ""))
+    ):
+        # PyTorch hands bfloat16 over through DLPack alone.
+        obj = first = ops.interchange.from_dlpack(obj, copy=copy is not False)
+        device = _device.device(device)
     if copy is False:
         out = _shared(obj, dtype, device)
     elif not isinstance(first, Tensor):
