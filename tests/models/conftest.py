@@ -69,7 +69,8 @@ def check_loading(program, record_property):
             assert tp.random.get_state().tolist() == before
             print((peak - idle) / tp.nn.summary(model).nbytes)
         """
-        ratio = float(program(source, PYTHONPATH=f"{EXAMPLES}:{TESTS}"))
+        quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_VERBOSITY": "error"}
+        ratio = float(program(source, PYTHONPATH=f"{EXAMPLES}:{TESTS}", **quiet))
         record_property("peak over weights", ratio)
         assert 0.9 < ratio <= 1.3
 

@@ -17,7 +17,7 @@ def additive(op: str, mask: Tensor, like: Tensor, attend: bool) -> Tensor:
     """Return a mask as numbers to add to the scores. In a bool one, `attend` lets a key through."""
     if arguments.tensor(op, mask, "a mask").dtype is bool_:
         zero = ops.creation.zeros((), dtype=like.dtype, device=like.device)
-        return ops.comparisons.where(mask, *((zero, -math.inf) if attend else (-math.inf, zero)))
+        return ops.comparisons.where(mask if attend else ~mask, zero, -math.inf)
     if not mask.dtype.floating:
         raise DTypeError(f"{op}: a mask must be bool or floating point, not {mask.dtype}.")
     return mask.to(like.dtype)
