@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -31,6 +33,18 @@ OFTEN, RECENTLY = 8, 32
 """The warning comes when so many of so many consecutive calls have had to trace."""
 
 _tracing = ForkSafeLock()
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes many objects and no garbage, so a collector would scan them over and over."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class CompileInfo(NamedTuple):
@@ -121,6 +135,7 @@ class Compiled:
         objects = [(f"an argument, {type(each).__name__}", each) for each in objects_in(key[:2])]
         return Watch([(self._name, self.__wrapped__), *objects])
 
+    @_without_collections()
     def _trace(
         self, watch: Watch, key: Any, tensors: list[Tensor], args: Any, kwargs: Any
     ) -> tuple[Trace, list[Tensor]]:

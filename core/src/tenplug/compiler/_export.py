@@ -23,6 +23,7 @@ from tenplug.ops import Tensor
 from tenplug.plugin import Graph, Node, Span, Spec, Value
 from tenplug.plugin._errors import CompileError, ShapeError
 from tenplug.runtime._contents import Contents
+from tenplug.runtime._writer import write
 from tenplug.tensor.grad_mode import no_grad
 from tenplug.tensor.memory import dense_spec, storage_of
 from tenplug.tensor.plan import Plan
@@ -44,8 +45,6 @@ def export(
     input_names: Sequence[str] | None,
     output_names: Sequence[str] | None,
 ) -> None:
-    from tenplug.runtime._writer import write
-
     write(contents_of(model, example_inputs, dynamic, input_names, output_names), path)
 
 

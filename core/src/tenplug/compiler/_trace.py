@@ -105,6 +105,7 @@ class Trace:
         slots = gradients.slots.values()
         self._gradients = list(map(self._gradient, slots))
         self._named = {slot.leaf for slot in slots if slot.argument is None}
+        self._dropped = [s.leaf for s in slots if s.argument is None and s.known and not s.read]
         self._pinned = [(s.argument, s.leaf) for s in slots if s.argument is not None and s.named]
         self._ports = [
             (i, self._number(p.grad)) for i, p in gradients.ports.items() if p.grad is not None
@@ -214,6 +215,8 @@ class Trace:
     def replay(self, passed: list[Tensor]) -> Any:
         """Do what the function would on the tensors that `accept` gave, and return its result."""
         inputs = [passed[position] for position in self._passed]
+        for leaf in self._dropped:  # As `zero_grad` does, so that the new ones can have the memory.
+            leaf.grad = None
         if self._scopes:
             with contextlib.ExitStack() as stack:
                 for scope in self._scopes:
