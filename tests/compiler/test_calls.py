@@ -300,11 +300,13 @@ def test_explain_shows_both_graphs_the_kernels_the_memory_and_the_fallbacks():
     assert "fused:" in after
     assert "fused:" not in before
     assert "float32[3, 3] = tanh(" in before
-    assert all(part in after for part in ("Kernels on", "Planned memory: ", "Host fallbacks: inv"))
+    on_host = tp.backend().name != "reference"
+    assert all(part in after for part in ("Kernels on", "Planned memory: ", "Host fallbacks: "))
+    assert ("inv (1)" in after) == on_host
     assert total.item() == 0
     tp.fallbacks(reset=True)
     work(tp.eye(3)), work(tp.eye(3))
-    assert (tp.fallbacks()["inv"], traces(work), work.explain()) == (2, 1, text)
+    assert (tp.fallbacks().get("inv", 0), traces(work), work.explain()) == (2 * on_host, 1, text)
 
 
 def test_the_profiler_sees_a_replay_and_anomalies_name_their_op():

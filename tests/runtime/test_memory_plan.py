@@ -39,11 +39,11 @@ def test_a_chain_needs_two_blocks_however_long_it_is(plan):
 
 
 def test_traces_of_several_shapes_share_their_folded_weights():
-    model = tp.compile(nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4)).eval())
+    model = tp.compile(nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4)).eval().to("reference"))
     folded = []
     for batch in (2, 3):
         with tp.no_grad():
-            model(tp.ones((batch, 4, 5, 5)))
+            model(tp.ones((batch, 4, 5, 5), device="reference"))
         preludes = model._compiled._latest[1]._executable._preludes
         folded.append({prelude for prelude in preludes if prelude.sources})
     assert folded[0] == folded[1] != set()

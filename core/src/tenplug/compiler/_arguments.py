@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Identity:
         return type(other) is Identity and other.value is self.value
 
 
-def key_of(value: Any, tensors: dict[Tensor, int]) -> Hashable:
+def key_of(value: Any, tensors: dict[Tensor, int]) -> Any:
     """Return what must be equal for a trace to serve, and number the tensors not yet seen."""
     if isinstance(value, Tensor):
         count = len(tensors)

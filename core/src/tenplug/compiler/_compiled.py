@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tenplug.autograd._nests import mapped, tensors_in
 from tenplug.compiler._arguments import difference, key_of, objects_in
@@ -162,7 +162,7 @@ class Compiled:
             )
         trace = Trace(tracer, list(placeholders.values()), result, escaped, since)
         self._latest = key, trace
-        self._cause = changed and f"it changes {changed.path} itself"
+        self._cause = None if changed is None else f"it changes {changed.path} itself"
         if changed is None:
             self._keep(key, _Entry(Guards(guards), trace))
         return trace, tracer.passed
@@ -267,7 +267,7 @@ def _compiled_class(kind: type) -> type:
 def compiled_module(module: Module, cache_size: int) -> Module:
     if isinstance(module, CompiledModule):
         module = module._compiled.__wrapped__
-    twin: Module = object.__new__(_compiled_class(type(module)))
+    twin: Module = object.__new__(_compiled_class(cast(type, type(module))))
     object.__setattr__(twin, "__dict__", vars(module))
     object.__setattr__(twin, "_compiled", Compiled(module, cache_size))
     return twin

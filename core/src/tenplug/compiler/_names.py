@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+from collections.abc import Set
 from types import CodeType
 from typing import NamedTuple
 
@@ -26,10 +27,10 @@ class Names(NamedTuple):
         reflective: Whether it can reach attributes whose names it computes.
     """
 
-    variables: frozenset[str]
-    attributes: frozenset[str]
-    read_variables: frozenset[str]
-    read_attributes: frozenset[str]
+    variables: Set[str]
+    attributes: Set[str]
+    read_variables: Set[str]
+    read_attributes: Set[str]
     reflective: bool
 
 
@@ -59,8 +60,8 @@ def names_in(code: CodeType) -> Names:
             span and span[1] <= targets.get(span[0], (0, 0))
         ):
             read.add(each.argval)
-    found = map(frozenset, (variables, attributes, read_variables, read_attributes))
-    return Names(*found, not _LOOKUPS.isdisjoint(code.co_names))  # type: ignore[call-arg]
+    reflective = not _LOOKUPS.isdisjoint(code.co_names)
+    return Names(variables, attributes, read_variables, read_attributes, reflective)
 
 
 def _span(instruction: dis.Instruction) -> tuple[tuple[object, object], tuple[int, int]] | None:

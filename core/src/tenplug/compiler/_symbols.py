@@ -157,8 +157,8 @@ class Quantity(Symbolic):
     __ge__ = _comparison(lambda a, b: _at_most(b, a))
     __lt__ = _comparison(lambda a, b: not _at_most(b, a))
     __gt__ = _comparison(lambda a, b: not _at_most(a, b))
-    __eq__ = _comparison(_equal)  # type: ignore[assignment]
-    __ne__ = _comparison(lambda a, b: not _equal(a, b))  # type: ignore[assignment]
+    __eq__ = _comparison(_equal)
+    __ne__ = _comparison(lambda a, b: not _equal(a, b))
 
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other if isinstance(other, int | Size) else NotImplemented

@@ -65,7 +65,8 @@ class Tracer:
                 yield
         finally:
             while self._histories:
-                x, x._node = self._histories.popitem()
+                x, history = self._histories.popitem()
+                x._node = history
 
     # Tensors
 
@@ -151,7 +152,7 @@ class Tracer:
         inputs = tuple([self.read(x) if isinstance(x, Tensor) else x for x in args[:count]])
         attrs = dict(zip(op.attrs, args[scalars:], strict=True))
         attrs.pop("device", None)
-        values = tuple([spec and Value(spec.shape, spec.dtype) for spec in specs])
+        values = tuple([None if s is None else Value(s.shape, s.dtype) for s in specs])
         self.recording.nodes.append(
             Node(op.name, inputs, values, tuple(args[count:scalars]), attrs)
         )

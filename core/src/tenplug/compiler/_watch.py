@@ -75,7 +75,7 @@ class Watch:
         """Return the scope in which running code is noticed. A debugger keeps working in it."""
         previous, ran = sys.gettrace(), self._ran
 
-        def called(frame: FrameType, event: str, argument: Any) -> Any:
+        def called(frame: FrameType, event: Any, argument: Any) -> Any:
             if (frame.f_code, id(frame.f_globals)) not in ran and current().tracer is not None:
                 self._enter(frame)
             local = previous and previous(frame, event, argument)
@@ -218,7 +218,7 @@ class Watch:
         if len(value) > MAX_ITEMS:
             self._add(Guard(path, partial(len, value)), names, follow=False)
             return
-        items = list(value.items() if isinstance(value, dict) else enumerate(value))
+        items: list[Any] = list(value.items() if isinstance(value, dict) else enumerate(value))
         if isinstance(value, Group):  # Optimizers read what varies from tensors, and users may not.
             self._add(Guard(path, partial(tuple, value)), names, follow=False)
             for key, _ in items:

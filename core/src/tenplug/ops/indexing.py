@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -93,6 +93,7 @@ def _parse(op: str, x: Tensor, key: Any) -> _Parsed:
     axis = 0
     for turn, item in enumerate(items):
         if isinstance(item, int | Symbolic):
+            item = cast(int, item)
             if not -shape[axis] <= item < shape[axis]:
                 raise IndexError(
                     f"{op}: index {item} is out of range for axis {axis} of shape {shape}."

@@ -19,6 +19,9 @@ from tenplug.runtime._program import Program
 from tenplug.runtime._shadow import Block, Command, Spot
 from tenplug.tensor.memory import Storage, dense_spec, storage_of
 
+MAX_GROWTH, SMALL = 32, 2**20
+"""A result may be kept if it is at most so many times what it is made of, or so many bytes."""
+
 _marks = attrgetter("version", "lent")
 
 
@@ -107,7 +110,7 @@ def _live(commands: Sequence[Command], changing: Collection[Block]) -> set[int]:
             users[block].append(position)
         last_write.update(dict.fromkeys(command.writes, position))
     live: set[int] = set()
-    pending = list(changing)
+    pending = [*changing, *(b for each in filter(_expands, commands) for b in each.writes)]
     while pending:
         for position in users.pop(pending.pop(), ()):
             if position not in live:
@@ -117,6 +120,14 @@ def _live(commands: Sequence[Command], changing: Collection[Block]) -> set[int]:
                 pending += [b for b in command.reads if last_write.get(b, -1) > position]
                 pending += command.writes
     return live
+
+
+def _expands(command: Command) -> bool:
+    """Return whether keeping its result would cost much memory, as a broadcast bias would."""
+    read, written = (
+        sum(block.nbytes for block in each) for each in (command.reads, command.writes)
+    )
+    return command.route != "upload" and written > max(MAX_GROWTH * read, SMALL)
 
 
 def _connected(commands: Sequence[Command], constants: Collection[Block]) -> list[list[Command]]:

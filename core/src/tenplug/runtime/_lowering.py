@@ -31,6 +31,9 @@ from tenplug.tensor.memory import (
 from tenplug.tensor.plan import restrided
 from tenplug.tensor.routes import Targets, launching
 
+_NEVER = -2
+"""A position before that of every node, and before the -1 of a value that none reads."""
+
 
 class Lowered(NamedTuple):
     """The launches of a graph, a block for each input, and a block and a spec for each output."""
@@ -116,7 +119,7 @@ class _Lowering:
             if part is parts[-1]:
                 self._node(part)
             else:
-                position, self.position = self.position, -math.inf
+                position, self.position = self.position, _NEVER
                 self._node(part)
                 self.position = position
 
@@ -125,7 +128,7 @@ class _Lowering:
         if op is None or not op.schema.in_place:
             _nodes.evaluate([node], self.tensors, self.shadow)
             return
-        targets = [value and self._home(node, value) for value in node.outputs]
+        targets = [None if value is None else self._home(node, value) for value in node.outputs]
         if targets[0] is None and node.op.startswith("scatter"):
             targets[0] = (
                 self.tensors[node.inputs[0]] if self._free(node.inputs[0], self.position) else None

@@ -160,15 +160,15 @@ class _Recorder:
         if plan.kind != "host":
             return run()
         args, _, stream = run.args
-        outputs = list(targets) or [spec and empty(spec, stream) for spec in plan.outputs]
+        fresh = (None if spec is None else empty(spec, stream) for spec in plan.outputs)
+        outputs = list(targets or fresh)
         real = cast(_ShadowHal, plan.device._backend.hal).real
         given = [real if each is plan.device else each for each in args]
-        launch = _on_host(plan.op, [_outline(real, x) for x in (*given, *outputs)], len(args))
-        spots = [[x._handle for x in part if isinstance(x, Tensor)] for part in (args, outputs)]
-        arguments = (*spots[0], *spots[1])
-        self.commands.append(
-            Command(plan.op.name, launch, arguments, len(spots[0]), launch, "host")
-        )
+        outline = [_outline(real, x) for x in (*given, *outputs)]
+        key = plan.op, *[each if type(each) is Spec else repr(each) for each in outline]
+        reads, writes = ([x._handle for x in xs if isinstance(x, Tensor)] for xs in (args, outputs))
+        launch = _on_host(plan.op, outline, len(args))
+        _write_down(Command(plan.op.name, launch, (*reads, *writes), len(reads), key, "host"))
         return outputs
 
 

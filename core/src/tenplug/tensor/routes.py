@@ -12,7 +12,7 @@ from tenplug.hal._device import Device
 from tenplug.plugin import DType, NativeStream, Prepared, Spec
 from tenplug.tensor import host
 from tenplug.tensor.fallback import run_on_host
-from tenplug.tensor.memory import allocate, empty, may_overlap
+from tenplug.tensor.memory import allocate, empty, may_overlap, storage_of
 from tenplug.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -105,6 +105,7 @@ def decomposed(decomposition: Callable[..., Any], outputs: Specs) -> Route:
             ops.copies.overwrite(copy, result)
             return copy
         result._node = None
+        storage_of(result).aliased = False  # The other tensors over it were the decomposition's.
         return result
 
     def route(args: Sequence[Any], targets: Targets, stream: NativeStream) -> Outputs:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeGuard
+from typing import Any, NamedTuple, SupportsIndex, TypeGuard, cast
 
 from tenplug.plugin import DTYPES, DType
 from tenplug.plugin._dtypes import bool_, complex64, complex128, float32, float64, int64
@@ -136,7 +136,7 @@ def stretches(shape: Shape, target: Shape) -> bool:
 def integer(op: str, name: str, value: SupportsIndex) -> int:
     """Return an argument as an int."""
     if isinstance(value, Symbolic) and value.dtype is int64:
-        return value
+        return cast(int, value)
     try:
         if not isinstance(value, bool):
             return operator.index(value)
