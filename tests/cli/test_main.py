@@ -10,7 +10,7 @@ def test_version(box):
 def test_no_command_lists_the_commands(box):
     process = box.command()
     assert process.returncode == 0
-    assert all(command in process.stdout for command in ("demo", "doctor", "config"))
+    assert all(command in process.stdout for command in ("demo", "doctor", "config", "run"))
 
 
 @pytest.mark.parametrize("epochs", ["0", "-1", "two"])

@@ -7,8 +7,9 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from tenplug.loader._settings import lookup
 from tenplug.plugin._errors import CompileError
@@ -21,23 +22,35 @@ def absence() -> str | None:
         return f"runtime_only is set by {source}"
     found = importlib.util.find_spec("tenplug.compiler")
     # A folder that has been emptied, or holds only `__pycache__`, is a package without an origin.
-    return None if found and found.origin else "tenplug/compiler/ is not installed"
+    folders = (found and found.submodule_search_locations) or ()
+    present = found and (found.origin or any(any(Path(each).glob("*.py")) for each in folders))
+    return None if present else "tenplug/compiler/ is not installed"
+
+
+def mode() -> tuple[Literal["full", "runtime-only", "broken"], str]:
+    """Return whether the compiler can be used, and if not, why. This imports it if it may."""
+    if reason := absence():
+        return "runtime-only", reason
+    try:
+        from tenplug.compiler import Compiled, compiled_module, export  # noqa: F401
+    except Exception as error:
+        return "broken", f"importing it raised {type(error).__name__}: {error}"
+    return "full", ""
 
 
 def compiler(function: str) -> ModuleType:
     """Return the compiler, on behalf of `function`."""
-    if reason := absence():
+    state, reason = mode()
+    if state == "runtime-only":
         raise CompileError(
             f"{function}: tenplug is in runtime-only mode, because {reason}. Eager code and"
             " tp.runtime.load work as usual."
         )
-    try:
-        return importlib.import_module("tenplug.compiler")
-    except Exception as error:
+    if state == "broken":
         raise CompileError(
-            f"{function}: the compiler is installed but broken: importing it raised"
-            f" {type(error).__name__}: {error}. Reinstall tenplug."
-        ) from error
+            f"{function}: the compiler is installed but broken: {reason}. Reinstall tenplug."
+        )
+    return importlib.import_module("tenplug.compiler")
 
 
 def compile(function: Callable[..., Any] | None = None, /, *, cache_size: int = 32) -> Any:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import tenplug
+from tenplug import _graph_mode
 from tenplug.loader import _registry
 from tenplug.loader._discovery import Plugin, installed
 from tenplug.loader._names import INSTALL_HINTS, canonical
@@ -54,6 +55,7 @@ def checkup(required: Sequence[str]) -> Document:
             "unmet": unmet,
             "errors": errors,
             "warnings": warnings,
+            **_mode(),
             "backends": backends,
             "settings": settings,
             "system": _system(),
@@ -72,6 +74,14 @@ def _settings() -> tuple[Document, list[str]]:
             errors.append(str(error))
         settings[key] = {"value": value, "source": source}
     return settings, list(dict.fromkeys(errors))
+
+
+def _mode() -> Document:
+    try:
+        mode, reason = _graph_mode.mode()
+    except SettingsError:
+        return {"mode": "unknown", "mode_reason": "the settings cannot be read"}
+    return {"mode": mode, "mode_reason": reason}
 
 
 def _choice(settings: Document, reports: dict[str, Report]) -> tuple[str, list[str]]:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 import tenplug as tp
 import tenplug.nn.functional as F
-from tenplug import data, hal, nn, optim
+from tenplug import _graph_mode, data, hal, nn, optim
 
 EPOCHS = 6
 HELD_OUT = 360
@@ -47,6 +47,22 @@ def network() -> nn.Module:
 def train(model: nn.Module, images: tp.Tensor, labels: tp.Tensor, epochs: int) -> None:
     batches = data.DataLoader(data.TensorDataset(images, labels), batch_size=32, shuffle=True)
     optimizer = optim.AdamW(model.parameters())
+
+    def learn(x: tp.Tensor, y: tp.Tensor) -> tp.Tensor:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    mode, reason = _graph_mode.mode()
+    if mode == "full":
+        learn = tp.compile(learn)
+        print("step:     forward, backward and update as one graph, by tp.compile")
+    else:
+        cause = "tenplug is in runtime-only mode" if mode != "broken" else "the compiler is broken"
+        print(f"step:     eager, since {cause} ({reason})")
+
     steps = epochs * len(batches)
     redraw = 0.1 if sys.stdout.isatty() else 5  # A log keeps every frame.
     with tqdm(
@@ -54,10 +70,7 @@ def train(model: nn.Module, images: tp.Tensor, labels: tp.Tensor, epochs: int) -
     ) as progress:
         for step, (x, y) in enumerate(batch for _ in range(epochs) for batch in batches):
             optimizer.param_groups[0]["lr"] = PEAK_RATE * (1 + math.cos(math.pi * step / steps)) / 2
-            optimizer.zero_grad()
-            loss = F.cross_entropy(model(x), y)
-            loss.backward()
-            optimizer.step()
+            loss = learn(x, y)
             progress.set_postfix_str(f"loss {loss.item():.3f}", refresh=False)
             progress.update()
 

@@ -14,6 +14,12 @@ from tenplug.loader._wording import sentences
 
 _LABEL_WIDTH = 11
 _TRACE_LINES = 8
+_MODES = {
+    "full": "full: tp.compile and tp.export are available",
+    "runtime-only": "runtime-only, because {}: tp.compile and tp.export are unavailable",
+    "broken": "the compiler is installed but broken: {}. Reinstall tenplug.",
+    "unknown": "unknown, because {}",
+}
 
 
 def run(*, as_json: bool, require: Sequence[str]) -> int:
@@ -38,6 +44,7 @@ def _report(document: Document) -> Iterator[str]:
     yield _row("numpy", system["numpy"] or "not found")
     yield _row("system", system["platform"])
     yield _row("cache", system["cache"] or "none")
+    yield _row("mode", _MODES[document["mode"]].format(document["mode_reason"]))
 
     yield _heading("Backends")
     width = max(len(_title(backend)) for backend in document["backends"])

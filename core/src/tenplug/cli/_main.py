@@ -17,7 +17,11 @@ from tenplug.plugin._errors import TenplugError
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = _parser()
-    arguments = parser.parse_args(argv)
+    arguments, rest = parser.parse_known_args(argv)
+    if arguments.command == "run" and not any(word.startswith("-") for word in rest):
+        arguments.inputs += rest  # Before Python 3.12, argparse misses those that follow an option.
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if arguments.command is None:
         parser.print_help()
         return 0
@@ -63,7 +67,28 @@ def _parser() -> argparse.ArgumentParser:
     doctor.set_defaults(run=_run_doctor)
 
     _add_config(commands.add_parser("config", help="show, set or unset settings"))
+    _add_run(commands.add_parser("run", help="run a model that tp.export wrote"))
     return parser
+
+
+def _add_run(run: argparse.ArgumentParser) -> None:
+    run.set_defaults(run=_run_model)
+    run.add_argument("model", help="the exported file")
+    run.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="a .npy file for the next input, NAME=FILE for a named one, or a .npz or"
+        " .safetensors file of several by name",
+    )
+    run.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write the results to a .npy, .npz or .safetensors file instead of printing them",
+    )
+    run.add_argument("--device", help="where to run it; by default on the chosen backend")
+    run.add_argument("--describe", action="store_true", help="print its signature instead")
 
 
 def _add_config(config: argparse.ArgumentParser) -> None:
@@ -94,6 +119,13 @@ def _run_doctor(arguments: argparse.Namespace) -> int:
     from tenplug.cli._doctor import run
 
     return run(as_json=arguments.json, require=arguments.require)
+
+
+def _run_model(arguments: argparse.Namespace) -> int:
+    from tenplug.cli._run import run
+
+    files = arguments.model, arguments.inputs, arguments.output
+    return run(*files, arguments.device, describe=arguments.describe)
 
 
 def _run_config(arguments: argparse.Namespace) -> int:
