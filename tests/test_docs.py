@@ -1,6 +1,7 @@
 """The README and every page under docs/: examples run, links resolve, the reference is current."""
 
 import collections
+import functools
 import re
 import textwrap
 from pathlib import Path
@@ -92,3 +93,12 @@ def test_a_missing_docstring_is_found(monkeypatch):
     monkeypatch.setattr(tp.optim.Optimizer.zero_grad, "__doc__", None)
     page = generate_api.pages()["optim.md"]
     assert generate_api.undocumented(page) == ["`Optimizer.zero_grad`", "`SGD`"]
+
+
+def test_the_names_that_are_said_to_be_absent_are():
+    section = read("docs/pytorch.md").partition("## What is absent")[2]
+    rows = re.findall(r"(?m)^\| `(tp[\w.]*)` \| (.*) \|$", section)
+    assert len(rows) > 10
+    for path, names in rows:
+        owner = functools.reduce(getattr, path.split(".")[1:], tp)
+        assert set(re.findall(r"`(\w+)`", names)) & set(dir(owner)) == set(), path
