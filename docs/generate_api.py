@@ -20,7 +20,10 @@ import tenplug as tp
 
 FOLDER = Path(__file__).parent / "api"
 WIDTH = 100
-NOTICE = "<!-- Written by docs/generate_api.py. Edit the docstrings, and run it again. -->"
+# The second line keeps ruff from formatting the signatures as if they were calls.
+NOTICE = """\
+<!-- Written by docs/generate_api.py. Edit the docstrings, and run it again. -->
+<!-- fmt:off -->"""
 UNDOCUMENTED = "**Undocumented.**"
 
 # For the authors of backends. They are public although `tenplug.__all__` does not lead to them.
