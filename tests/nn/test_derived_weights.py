@@ -15,24 +15,24 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated:Fut
     ("utils.weight_norm(Conv1d(2, 3, 2), dim=2)", (2, 2, 4)),
     ("utils.weight_norm(Linear(2, 3), dim=None)", (4, 2)),
     ("utils.weight_norm(GRU(2, 3), 'weight_hh_l0')", (3, 1, 2)),
-    ("utils.spectral_norm(Linear(2, 3)).eval()", (4, 2)),
-    ("utils.spectral_norm(ConvTranspose1d(2, 3, 2)).eval()", (2, 2, 4)),
 )
-def test_a_derived_weight_is_pytorchs(row):
+def test_weight_norm_is_pytorchs(row):
     check(*row)
 
 
 @pytest.mark.parametrize("kind", ["weight_norm", "spectral_norm"])
-def test_two_calls_share_a_backward_pass_and_removal_keeps_the_weight(kind):
+@pytest.mark.parametrize("source", ["Linear(3, 3)", "ConvTranspose1d(4, 4, 2)"])
+def test_two_calls_share_a_backward_pass_and_removal_keeps_the_weight(kind, source):
     def outcome(xp, layer):
         (x,) = sampled(xp, [(4, 3)])
         layer(layer(x)).sum().backward()
         grads = [parameter.grad for parameter in layer.parameters()]
+        state = [layer.eval()(x), *layer.state_dict().values()]
         getattr(xp.nn.utils, f"remove_{kind}")(layer)
         assert list(layer.state_dict()) == ["bias", "weight"]
-        return [*grads, layer.weight, layer(x)]
+        return [*grads, *state, layer.weight, layer(x)]
 
-    assert_same(*map(outcome, (tp, torch), twins(f"utils.{kind}(Linear(3, 3))")))
+    assert_same(*map(outcome, (tp, torch), twins(f"utils.{kind}({source})")))
 
 
 @pytest.mark.parametrize("norm", [nn.utils.weight_norm, nn.utils.spectral_norm])

@@ -341,7 +341,8 @@ def launches(function):
     "product", [lambda x, w: x @ w.T, lambda x, w: w.T @ x, lambda x, w: F.linear(x, w.T)]
 )
 def test_the_gradient_of_a_transposed_weight_is_not_laid_out_again(product):
-    x, w = tp.arange(9.0).reshape(3, 3), tp.ones((3, 3), requires_grad=True)
+    with tp.device("reference"):  # Another backend may choose the layout of a product.
+        x, w = tp.arange(9.0).reshape(3, 3), tp.ones((3, 3), requires_grad=True)
     assert "copy" not in launches((product(x, w) * x).sum().backward)
 
 
