@@ -176,3 +176,10 @@ def test_a_mistake_is_explained(mistake, message):
     x, w = (tp.ones((), requires_grad=True) for _ in range(2))
     with pytest.raises((tp.TenplugError, TypeError, ValueError), match=message):
         eval(mistake, {"tp": tp, "x": x, "w": w})
+
+
+def test_grad_takes_only_inputs_if_it_is_true():
+    x = tp.asarray(3.0, requires_grad=True)
+    assert tp.autograd.grad(x * x, x, only_inputs=True)[0].item() == 6
+    with pytest.raises(ValueError, match="grad: only_inputs must be true"):
+        tp.autograd.grad(x * x, x, only_inputs=False)

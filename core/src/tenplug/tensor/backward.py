@@ -312,6 +312,7 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
+    only_inputs: bool = True,
     allow_unused: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
@@ -321,9 +322,12 @@ def grad(
         grad_outputs: The gradient of each output; None stands for 1 if it has one element.
         retain_graph: Keep the graph for another pass. The default is `create_graph`.
         create_graph: Record the pass, so that the results can be differentiated in turn.
+        only_inputs: Must be true. Older PyTorch code often says so.
         allow_unused: Give None for an input that the outputs do not depend on, not an error.
         materialize_grads: Give zeros for such an input.
     """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs must be true; backward() fills in `grad` attributes.")
     roots, wanted = (
         _roots("grad", outputs, grad_outputs, create_graph),
         _tracked("grad", "input", inputs),
