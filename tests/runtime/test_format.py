@@ -225,3 +225,10 @@ def test_a_failed_export_leaves_the_old_file(file, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         tp.export(F.relu, tp.ones(2), file.path)
     assert [each.read_bytes() for each in file.path.parent.iterdir()] == [whole]
+
+
+def test_the_graph_in_the_docs_runs(file):
+    page = (Path(__file__).parents[2] / "docs/format.md").read_text()
+    file.weights = np.arange(32, dtype=np.float32).tobytes()
+    model = tp.runtime.load(file.save(page.partition("```json")[2].partition("```")[0]))
+    assert model(np.float32([[1, 0, -1]])).tolist() == [14, 15, 16, 17]

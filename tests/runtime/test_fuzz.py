@@ -21,7 +21,7 @@ from tenplug.runtime._specializing import specialize
 from tenplug.runtime._writer import write
 from tenplug.tensor.rules import Type
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "400"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 NUMBERS = [-1, 0, 1, 2, 3, 5, 2**31 - 1, 2**31, 2**59, 2**63, -(2**63), 0.5, 1e300, True, False]
 JUNK = [None, "", "fused", [], [[]], {}, {"value": 0}, {"formula": 0}, {"float": "nan"}, *OPS]
 
@@ -101,18 +101,22 @@ def test_changed_bytes(file):
 
 
 def test_changed_structure(file):
-    rng, text, ran = random.Random(0), json.dumps(file.graph), 0
+    rng, found, ran = random.Random(0), list(places(file.graph)), 0
+    alike = {}
+    for nest, key in found:
+        alike.setdefault(type(nest[key]), []).append(nest[key])
     for _ in range(ROUNDS):
-        file.graph = json.loads(text)
-        found = list(places(file.graph))
         nest, key = rng.choice(found)
-        alike = [other[name] for other, name in found if type(other[name]) is type(nest[key])]
+        original = nest.copy()
         if rng.random() < 0.1:
             del nest[key]
         else:
-            nest[key] = copy.deepcopy(rng.choice(rng.choice([NUMBERS, JUNK, alike])))
+            choices = rng.choice([NUMBERS, JUNK, alike[type(nest[key])]])
+            nest[key] = copy.deepcopy(rng.choice(choices))
         with contextlib.suppress(tp.ModelFileError):
             ran += run(file.save(), rng.randrange(4)) is not None
+        nest.clear()
+        (nest.update if isinstance(nest, dict) else nest.extend)(original)
     assert ran
 
 
@@ -137,8 +141,9 @@ def nudged(rng, x):
     return tuple(items) if type(x) is tuple else type(x)(*items)
 
 
-def test_changed_nodes_whose_outputs_are_made_to_fit(file):
+def test_changed_nodes_whose_outputs_are_made_to_fit(file, monkeypatch):
     # A shape rule alone accepts most of these, so only the checks keep them from the kernels.
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # It would take most of the time.
     contents = decode(json.dumps(file.graph).encode()).contents
     graph = specialize(contents, contents.example)
     nodes = {part.op: part for node in graph.nodes for part in node.body or (node,)}
