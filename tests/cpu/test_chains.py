@@ -33,7 +33,7 @@ def mixture_in_numpy(x, y):
     return np.where(z > x, z * z, y) - 0.5 * x
 
 
-@pytest.mark.parametrize("size", [1, 7, 8, 511, 512, 513, 2048, 2049, 16383, 16384, 100_003])
+@pytest.mark.parametrize("size", [1, 7, 8, 767, 768, 769, 2048, 2049, 16383, 16384, 100_003])
 def test_every_element_of_every_block_is_computed(size):
     x, y = whole(size), whole(size, seed=1)
     result = fused(mixture, tp.asarray(x), tp.asarray(y))
@@ -57,6 +57,20 @@ def test_each_op_rounds_as_it_does_alone(dtype):
     x, y = normal(1500), normal(1500, seed=1)
     x[:5] = np.nan, np.inf, -np.inf, -0.0, 0.1
     fused(function, tp.asarray(x).to(dtype), tp.asarray(y).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [47, 48, 95, 96, 97, 192, 383, 384, 1000])
+def test_cheap_ops_keep_the_order_of_their_operands_in_registers(size, dtype):
+    def function(x, y):
+        a = y - (x * 0.3 + y - 0.1)
+        b = 1.7 / (y * (0.2 + a / y)) ** 2
+        c = tp.minimum(y, tp.maximum(x, tp.maximum(tp.minimum(-a, x), y) * 2))
+        return tp.sqrt(abs(b)) * tp.tanh(c) + F.relu(c) * a
+
+    x, y = normal(size, dtype=dtype), normal(size, dtype=dtype, seed=1)
+    x[:4], y[:4] = (np.nan, 1, -0.0, np.inf), (1, np.nan, 0, 2)
+    fused(function, tp.asarray(x), tp.asarray(y))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])

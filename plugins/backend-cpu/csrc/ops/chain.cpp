@@ -1,7 +1,7 @@
 #include "ops/chain.h"
 
 #include <algorithm>
-#include <bit>
+#include <span>
 #include <stdexcept>
 
 #include "layout/nest.h"
@@ -11,7 +11,7 @@ namespace tenplug::cpu {
 namespace {
 
 // Long enough to hide the call of a loop, short enough that a dozen arrays stay in the L1 cache.
-constexpr int kLongestBlock = 512;
+constexpr int kLongestBlock = 2 * kWholeAccumulators;
 constexpr int kTemporaryBytes = 16 << 10;
 constexpr int kCacheLine = 64;
 
@@ -47,39 +47,39 @@ class Chain::Compiler {
     for (const Value& value : values_) widest = std::max(widest, size_of(value.dtype));
     const int fitting = kTemporaryBytes / widest / std::max(assign_temporaries(), 1);
     if (fitting == 0) throw std::invalid_argument("the chain has too many live values.");
-    chain.block_ = std::min<int>(kLongestBlock, std::bit_floor<unsigned>(fitting));
-    const int pitch = chain.block_ * widest, output = values_.size() - 1;
+    chain.block_ = kLongestBlock;
+    while (chain.block_ > fitting) chain.block_ /= 2;
+    pitch_ = chain.block_ * widest;
 
     for (int i = 0; i < inputs_; ++i) chain.itemsizes_.push_back(size_of(values_[i].dtype));
-    chain.itemsizes_.push_back(size_of(values_[output].dtype));
-    chain.numbers_.resize(numbers_.size() * pitch / kCacheLine + 1);
+    chain.itemsizes_.push_back(size_of(values_.back().dtype));
+    chain.numbers_.resize(numbers_.size() * pitch_ / kCacheLine + 1);
     for (size_t i = 0; i < numbers_.size(); ++i) {
-      repeat(numbers_[i], reinterpret_cast<char*>(chain.numbers_.data()) + i * pitch, chain.block_);
+      repeat(numbers_[i], reinterpret_cast<char*>(chain.numbers_.data()) + i * pitch_,
+             chain.block_);
     }
 
-    const auto address = [&](int value) -> Address {
-      if (value < inputs_ || value == output) return {std::min(value, inputs_), 0};
-      if (values_[value].temporary < 0) return {inputs_ + 1, (value - inputs_) * pitch};
-      return {inputs_ + 2, values_[value].temporary * pitch};
-    };
-    for (const auto& [loop, operands] : calls_) {
-      Instruction& instruction = chain.instructions_.emplace_back(Instruction{loop.run, {}});
-      std::transform(operands.begin(), operands.end(), instruction.operands.begin(), address);
-      chain.cost_ += loop.cost;
+    for (auto first = calls_.begin(), last = first; first != calls_.end(); first = last) {
+      for (++last; last != calls_.end() && joins(*first, *last);) ++last;
+      chain.stages_.push_back(stage_of({first, last}));
     }
+    for (const Call& call : calls_) chain.cost_ += call.loop.cost;
   }
 
  private:
   struct Value {
     DType dtype;
     int widened = -1;  // The same in float32, once an op has needed it.
-    int last_reader = -1;
+    int reads = 0, last_reader = -1;
     int temporary = -1;
   };
 
   struct Call {
     Loop loop;
     std::vector<int> operands;
+    std::optional<Move::Code> code;
+
+    int result() const { return operands.back(); }
   };
 
   int add_value(DType dtype) {
@@ -87,13 +87,17 @@ class Chain::Compiler {
     return values_.size() - 1;
   }
 
-  int call(Loop loop, std::vector<int> operands, DType result) {
+  int call(Loop loop, std::vector<int> operands, DType result, std::string_view op = {}) {
     if (operands.size() >= Instruction().operands.size()) {
       throw std::invalid_argument("an elementwise op has too many inputs.");
     }
-    for (const int input : operands) values_[input].last_reader = calls_.size();
+    for (const int input : operands) {
+      ++values_[input].reads;
+      values_[input].last_reader = calls_.size();
+    }
     operands.push_back(add_value(result));
-    return calls_.emplace_back(Call{loop, std::move(operands)}).operands.back();
+    const auto code = is_float(result) ? Move::code_of(op) : std::nullopt;
+    return calls_.emplace_back(Call{loop, std::move(operands), code}).result();
   }
 
   int cast(int value, DType to) { return call(cast_loop(values_[value].dtype, to), {value}, to); }
@@ -113,7 +117,7 @@ class Chain::Compiler {
     }
     for (int& operand : operands) operand = widened(operand);
     const Loop loop = find_loop(op, dtype(operands.size() - 1));
-    if (!is_half(result)) return call(loop, std::move(operands), result);
+    if (!is_half(result)) return call(loop, std::move(operands), result, op);
     return cast(call(loop, std::move(operands), DType::kFloat32), result);
   }
 
@@ -121,7 +125,7 @@ class Chain::Compiler {
   int assign_temporaries() {
     std::vector<int> holders;
     for (int position = 0; position + 1 < static_cast<int>(calls_.size()); ++position) {
-      const int result = calls_[position].operands.back();
+      const int result = calls_[position].result();
       const auto is_free = [&](int holder) {
         const Value& old = values_[holder];
         const bool as_wide = size_of(old.dtype) == size_of(values_[result].dtype);
@@ -135,6 +139,53 @@ class Chain::Compiler {
     return holders.size();
   }
 
+  Address address(int value) const {
+    if (value < inputs_) return {value, 0};
+    if (value == calls_.back().result()) return {inputs_, 0};
+    if (values_[value].temporary < 0) return {inputs_ + 1, (value - inputs_) * pitch_};
+    return {inputs_ + 2, values_[value].temporary * pitch_};
+  }
+
+  bool joins(const Call& a, const Call& b) const {
+    return a.code && b.code && values_[a.result()].dtype == values_[b.result()].dtype;
+  }
+
+  Stage stage_of(std::span<const Call> calls) const {
+    Stage stage = {{}, {}, values_[calls[0].result()].dtype};
+    for (const Call& call : calls) {
+      Instruction& instruction = stage.instructions.emplace_back(Instruction{call.loop.run, {}});
+      for (size_t k = 0; k < call.operands.size(); ++k) {
+        instruction.operands[k] = address(call.operands[k]);
+      }
+    }
+    if (calls.size() > 1) stage.moves = moves_of(calls);
+    return stage;
+  }
+
+  std::vector<Move> moves_of(std::span<const Call> calls) const {
+    std::vector<Move> moves;
+    int held = -1;
+    for (const Call& call : calls) {
+      // An op of one input has it as both.
+      const int first = call.operands[0], second = call.operands.end()[-2];
+      const bool taken = first == held || second == held;
+      if (held >= 0 && values_[held].reads > taken) moves.push_back({Move::kStore, address(held)});
+      if (!taken) moves.push_back({Move::kLoad, address(held = first)});
+      moves.push_back(first == held ? Move{*call.code, address(second)}
+                                    : Move{Move::swapped(*call.code), address(first)});
+      held = call.result();
+    }
+    moves.push_back({Move::kStore, address(held)});
+    for (Move& move : moves) move.number = move.operand.base == inputs_ + 1;
+    for (int base = 0; base <= inputs_; ++base) {
+      const auto touches = [&](const Move& move) { return move.operand.base == base; };
+      const auto first = std::ranges::find_if(moves, touches);
+      if (first != moves.end()) first->prefetches = true;
+    }
+    moves.push_back({Move::kEnd});
+    return moves;
+  }
+
   static void repeat(Number number, char* to, int count) {
     auto& [dtype, value] = number;
     alignas(8) char element[8];
@@ -145,6 +196,7 @@ class Chain::Compiler {
   }
 
   const int inputs_;
+  int pitch_ = 0;  // The bytes of a number or a temporary.
   const std::vector<Number>& numbers_;
   std::vector<Value> values_;
   std::vector<Call> calls_;
@@ -165,21 +217,33 @@ Loop Chain::loop() const {
   return {run, cost_};
 }
 
+inline void Chain::Stage::run(char* const* bases, int64_t count) const {
+  const int64_t done = moves.empty() ? 0 : accumulate(dtype, moves.data(), bases, count);
+  if (done == count) return;
+  const int64_t skipped = done ? done * size_of(dtype) : 0;
+  for (const auto& [run, at] : instructions) {
+    char* const arrays[] = {at[0].among(bases) + skipped, at[1].among(bases) + skipped,
+                            at[2].among(bases) + skipped, at[3].among(bases) + skipped};
+    run(arrays, count - done, nullptr);
+  }
+}
+
 void Chain::run(char* const* operands, int64_t count) const {
   alignas(kCacheLine) char temporaries[kTemporaryBytes];
   const int arrays = itemsizes_.size();
   char* bases[kMaxOperands + 2];
   bases[arrays] = const_cast<char*>(numbers_.data()->bytes);
   bases[arrays + 1] = temporaries;
-  // Only the first and last ops touch memory. So that it is not idle in between, each op asks for
-  // its share of a later block.
-  const int share = count < kShortestStream ? 0 : (block_ - 1) / instructions_.size() + 1;
+  // Few stages touch memory. So that it is not idle in the others, each asks for its share of the
+  // next block.
+  const bool prefetches = count >= kShortestStream && stages_.size() > 1;
+  const int share = prefetches ? (block_ - 1) / stages_.size() + 1 : 0;
 
   for (int64_t first = 0; first < count; first += block_) {
     const int64_t length = std::min<int64_t>(block_, count - first);
     for (int k = 0; k < arrays; ++k) bases[k] = operands[k] + first * itemsizes_[k];
     int ahead = block_;
-    for (const auto& [run, addresses] : instructions_) {
+    for (const Stage& stage : stages_) {
       for (int k = 0; share && k < arrays; ++k) {
         const int end = (ahead + share) * itemsizes_[k];
         for (int at = ahead * itemsizes_[k]; at < end; at += kCacheLine) {
@@ -187,11 +251,7 @@ void Chain::run(char* const* operands, int64_t count) const {
         }
       }
       ahead += share;
-      char* blocks[std::tuple_size_v<decltype(addresses)>];
-      for (size_t k = 0; k < addresses.size(); ++k) {
-        blocks[k] = bases[addresses[k].base] + addresses[k].offset;
-      }
-      run(blocks, length, nullptr);
+      stage.run(bases, length);
     }
   }
 }

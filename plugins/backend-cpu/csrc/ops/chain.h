@@ -7,13 +7,14 @@
 #include <variant>
 #include <vector>
 
+#include "simd/accumulator.h"
 #include "simd/loops.h"
 
 namespace tenplug::cpu {
 
 // Runs each op's own loop on a block of elements before it moves on, so that what lies between the
-// ops never leaves the L1 cache. Half precision is computed in float32 and rounded after each op.
-// The results are therefore those of separate kernels, bit for bit.
+// ops never leaves the L1 cache; in a run of cheap ops, it stays in registers. Half precision is
+// computed in float32 and rounded after each op. So the results are those of separate kernels.
 class Chain {
  public:
   // Values are numbered: the inputs, then the numbers, then the result of each term.
@@ -30,14 +31,19 @@ class Chain {
  private:
   class Compiler;
 
-  // Where a block of one value lies. The bases are the operands, `numbers_`, and the temporaries.
-  struct Address {
-    int base, offset;
-  };
-
+  // The bases of an `Address` are a block of each operand, `numbers_`, and the temporaries.
   struct Instruction {
     decltype(Loop::run) run;
     std::array<Address, 4> operands;
+  };
+
+  // One instruction, or several on one `dtype` that `moves` do as well.
+  struct Stage {
+    std::vector<Instruction> instructions;
+    std::vector<Move> moves;
+    DType dtype;
+
+    void run(char* const* bases, int64_t count) const;
   };
 
   struct alignas(64) CacheLine {
@@ -47,7 +53,7 @@ class Chain {
   void run(char* const* operands, int64_t count) const;
 
   std::vector<int> itemsizes_;  // Of the operands.
-  std::vector<Instruction> instructions_;
+  std::vector<Stage> stages_;
   std::vector<CacheLine> numbers_;  // Each repeated to the length of a block.
   int block_ = 0;
   int cost_ = 0;

@@ -42,6 +42,7 @@ def _stretched(x: Spec | Layout, shape: Shape) -> Layout:
 def _chain(nodes: Sequence[Node], inputs: Sequence[Value]) -> _native.Chain | None:
     if len(inputs) >= _native.MOST_OPERANDS or any(node.op not in _CHAINED for node in nodes):
         return None
+    nodes = list(map(_without_square, nodes))
     numbers = {
         repr(number): number  # Unlike the numbers themselves, this tells 0.0 from -0.0.
         for node in nodes
@@ -57,6 +58,14 @@ def _chain(nodes: Sequence[Node], inputs: Sequence[Value]) -> _native.Chain | No
 
     terms = [(node.op, operands(node), node.out.dtype) for node in nodes]
     return _native.Chain([value.dtype for value in inputs], list(numbers.values()), terms)
+
+
+def _without_square(node: Node) -> Node:
+    """Return `x ** 2` as `x * x`: the same bits, from a far cheaper loop."""
+    x, exponent = node.inputs[0], node.inputs[-1]
+    return (
+        node._replace(op="multiply", inputs=(x, x)) if (node.op, exponent) == ("pow", 2) else node
+    )
 
 
 def _number(node: Node, position: int) -> tuple[DType, float]:
