@@ -22,7 +22,7 @@ def test_a_network_follows_pytorch_without_the_host(name, monkeypatch):
         monkeypatch.setenv("TENPLUG_FALLBACK", "error")
     ours, theirs = (
         [step.run(1).item() for _ in range(4)]
-        for step in (libraries.in_framework(name, xp) for xp in (tp, torch))
+        for step in (libraries.in_framework(name, xp, False) for xp in (tp, torch))
     )
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
     assert ours[-1] < ours[0]

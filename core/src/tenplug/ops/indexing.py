@@ -173,9 +173,8 @@ def _flat_index(op: str, parts: list[Tensor | Pick], lengths: Shape, shape: Shap
             flat = flat * length + part
         else:
             steps = range(1) if part is None else part
-            positions = (
-                ops.creation.iota(spans.length(steps), flat.device) * steps.step + steps.start
-            )
+            step = steps.step if abs(steps.step) < 2**63 else 0  # Such a step is never taken.
+            positions = ops.creation.iota(spans.length(steps), flat.device) * step + steps.start
             flat = flat[..., None] * length + positions
             slices += 1
     return flat  # type: ignore[no-any-return]
