@@ -60,7 +60,7 @@ def test_the_first_5_training_losses_match(folder, reference, tokenizer, record_
         (loss := model(tokens, labels=tokens).loss).backward()
         optimizer.step()
         expected.append(loss.item())
-    record_property("difference", difference := np.abs(np.subtract(losses, expected)).max())
+    record_property("difference", difference := float(np.abs(np.subtract(losses, expected)).max()))
     assert difference < 1e-3
 
 

@@ -42,7 +42,7 @@ def test_embeddings_match_however_they_are_padded(folder, expected, batch_size, 
     vectors = minilm.embed(
         minilm.load(folder), minilm.load_tokenizer(folder), SENTENCES, batch_size
     )
-    record_property("difference", difference := np.abs(vectors.numpy() - expected).max())
+    record_property("difference", difference := float(np.abs(vectors.numpy() - expected).max()))
     assert difference < 1e-4
 
 

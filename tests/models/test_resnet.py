@@ -46,7 +46,7 @@ def logits(model, photos, folder):
 
 def test_logits_match(folder, photos, expected, record_property):
     difference = np.abs(logits(resnet.load(folder), photos, folder) - expected).max()
-    record_property("difference", difference)
+    record_property("difference", float(difference))
     assert difference < 1e-3
 
 

@@ -173,3 +173,8 @@ def test_habits_from_numpy_and_pytorch():
 def test_any_nonzero_byte_of_a_bool_array_is_just_true():
     x = tp.asarray(np.array([2, 0], np.uint8).view(bool))
     assert (x.sum().item(), (~x).tolist()) == (1, [False, True])
+
+
+def test_pytorchs_way_to_make_a_tensor_names_ours():
+    with pytest.raises(TypeError, match=r"Write tp\.asarray"):
+        tp.tensor([1])
