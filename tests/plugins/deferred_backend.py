@@ -6,6 +6,7 @@ memory and layouts of its own, and only its copy takes negative strides. The ari
 reference backend's.
 """
 
+import threading
 import time
 from collections import deque
 
@@ -33,13 +34,15 @@ class Queue:
         self.device = device
         self.work = deque()
         self.error = None
+        self.running = threading.RLock()  # Work stays in order when several threads wait for it.
 
     def run(self, until=lambda: False):
-        while self.work and not until():
-            try:
-                self.work.popleft()()
-            except IndexError as error:
-                self.error = self.error or error
+        with self.running:
+            while self.work and not until():
+                try:
+                    self.work.popleft()()
+                except IndexError as error:
+                    self.error = self.error or error
 
     def report(self):
         error, self.error = self.error, None

@@ -16,6 +16,7 @@ from tenplug.runtime._contents import Contents
 from tenplug.runtime._decoding import decode
 from tenplug.runtime._encoding import encode
 from tenplug.runtime._formulas import Formula
+from tenplug.runtime._nodes import fused
 from tenplug.runtime._writer import write
 
 N = Formula("n")
@@ -91,6 +92,24 @@ def test_weights_keep_their_bits_are_aligned_and_are_stored_once(path):
 
 def test_a_fused_node_keeps_its_body(file):
     assert [part["op"] for part in file.graph["nodes"][0]["body"]] == ["linear", "relu", "multiply"]
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+@pytest.mark.parametrize("product", [False, True])
+def test_a_fused_node_may_be_longer_or_shorter_than_the_compiler_makes_them(path, product, count):
+    def new():
+        return Value((2, 2), tp.float32)
+
+    terms = [np.float32([[n, 1], [0, -n]]) for n in range(count + 1)]
+    inputs = {f"x{n}": new() for n in range(count + 1)}
+    first, *rest = inputs.values()
+    body = [Node("matmul" if product else "multiply", (first, first), (new(),))]
+    for x in rest:
+        body.append(Node("add", (x, body[-1].out), (new(),)))
+    graph = Graph(tuple(inputs.values()), (fused(body, body[-1].outputs),), body[-1].outputs)
+    write(Contents(graph, inputs, ["y"], "tensor", {}, None, [], {}), path)
+    start = terms[0] @ terms[0] if product else terms[0] ** 2
+    np.testing.assert_array_equal(tp.runtime.load(path)(*terms).numpy(), sum(terms[1:], start))
 
 
 def test_a_file_cut_at_any_length_or_changed_in_any_byte_is_refused(file):

@@ -70,7 +70,7 @@ def _inputs(model: Model, arguments: Sequence[str]) -> dict[str, Any]:
     """Return the arrays by name. Those without one go to the remaining inputs, in order."""
     names = model.signature.inputs
     named: dict[str, Any] = {}
-    unnamed = []
+    unnamed: list[Any] = []
     for argument in arguments:
         name, equals, path = argument.partition("=")
         if not equals or (name not in names and Path(argument).exists()):

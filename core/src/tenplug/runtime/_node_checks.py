@@ -210,7 +210,7 @@ def check_fused(node: Node) -> None:
 
 
 def _type(value: Value | None) -> Type | None:
-    return value and Type(value.shape, value.dtype)
+    return None if value is None else Type(value.shape, value.dtype)
 
 
 def _structural(node: Node) -> Type:
