@@ -68,8 +68,10 @@ endfunction()
 # Each instruction set is a whole module. Within one library the linker would keep a single copy of
 # each inline function, and could hand baseline code the AVX-512 one.
 file(GLOB simd_sources CONFIGURE_DEPENDS csrc/simd/*.cpp)
-# Through a table, Zen 3 mispredicts so many of its jumps that a chain takes twice as long.
-set_source_files_properties(csrc/simd/accumulator.cpp PROPERTIES COMPILE_OPTIONS -fno-jump-tables)
+# Through a table, Zen 3 mispredicts so many of its jumps that a chain takes twice as long. And each
+# op of a chain must round as it does alone.
+set_source_files_properties(csrc/simd/accumulator.cpp PROPERTIES COMPILE_OPTIONS
+  "-fno-jump-tables;-ffp-contract=off")
 foreach(isa IN LISTS TENPLUG_ISAS)
   if(NOT isa IN_LIST all_isas)
     message(FATAL_ERROR "TENPLUG_ISAS: ${isa} is not one of ${all_isas}.")

@@ -19,9 +19,8 @@ void prefetch(const void* from) {
 }
 
 template <class T>
-void run_moves(const Move* move, char* const* bases, int64_t first) {
+void run_moves(const Move* move, char* const* bases, int64_t first, Vector<T> (&x)[kVectors]) {
   using V = Vector<T>;
-  V x[kVectors] = {};
   const auto each = [&](auto body) {
     T* const array = reinterpret_cast<T*>(move->operand.among(bases)) + first;
     unroll<kVectors>([&](int i) { body(x[i], array + i * kLanes<T>); });
@@ -37,31 +36,33 @@ void run_moves(const Move* move, char* const* bases, int64_t first) {
   const auto larger = [](V a, V b) { return maximum(a, b); };
   const auto smaller = [](V a, V b) { return minimum(a, b); };
 
-  for (; move->code != Move::kEnd; ++move) {
-    // clang-format off
-    switch (move->code) {
-      case Move::kLoad: left([](V, V operand) { return operand; }); break;
-      case Move::kStore: each([](V v, T* at) { kAllLanes.store(at, v); }); break;
-      case Move::kNegative: unary(std::negate()); break;
-      case Move::kAbs: unary([](V v) { return magnitude(v); }); break;
-      case Move::kRelu: unary([](V v) { return at_least(v, 0); }); break;
-      case Move::kSqrt: unary([](V v) { return square_root(v); }); break;
-      case Move::kAdd: left(std::plus()); break;
-      case Move::kAddTo: right(std::plus()); break;
-      case Move::kSubtract: left(std::minus()); break;
-      case Move::kSubtractFrom: right(std::minus()); break;
-      case Move::kMultiply: left(std::multiplies()); break;
-      case Move::kMultiplyInto: right(std::multiplies()); break;
-      case Move::kDivide: left(std::divides()); break;
-      case Move::kDivideInto: right(std::divides()); break;
-      case Move::kMaximum: left(larger); break;
-      case Move::kMaximumSwapped: right(larger); break;
-      case Move::kMinimum: left(smaller); break;
-      case Move::kMinimumSwapped: right(smaller); break;
-      default: __builtin_unreachable();
+  // Jumping costs as much as an op, so the commonest moves lie in line, in their usual order.
+  // clang-format off
+  while (move->code != Move::kEnd) {
+    if (move->code == Move::kLoad) left([](V, V operand) { return operand; }), ++move;
+    if (move->code == Move::kMultiply) left(std::multiplies()), ++move;
+    if (move->code == Move::kAdd) left(std::plus()), ++move;
+    if (move->code == Move::kSubtract) left(std::minus()), ++move;
+    if (move->code > Move::kMultiply) {
+      switch (move->code) {
+        case Move::kNegative: unary(std::negate()); break;
+        case Move::kAbs: unary([](V v) { return magnitude(v); }); break;
+        case Move::kRelu: unary([](V v) { return at_least(v, 0); }); break;
+        case Move::kSqrt: unary([](V v) { return square_root(v); }); break;
+        case Move::kSubtractFrom: right(std::minus()); break;
+        case Move::kDivide: left(std::divides()); break;
+        case Move::kDivideInto: right(std::divides()); break;
+        case Move::kMaximum: left(larger); break;
+        case Move::kMaximumSwapped: right(larger); break;
+        case Move::kMinimum: left(smaller); break;
+        case Move::kMinimumSwapped: right(smaller); break;
+        default: continue;
+      }
+      ++move;
     }
-    // clang-format on
+    if (move->code == Move::kStore) each([](V v, T* at) { kAllLanes.store(at, v); }), ++move;
   }
+  // clang-format on
 }
 
 }  // namespace
@@ -83,8 +84,9 @@ __attribute__((flatten)) int64_t accumulate(DType dtype, const Move* moves, char
   return with_float(dtype, [&]<class T>(T) {
     constexpr int64_t kWidth = kVectors * kLanes<T>;
     static_assert(kWholeAccumulators % kWidth == 0);
+    Vector<T> accumulator[kVectors] = {};
     int64_t done = 0;
-    for (; done + kWidth <= count; done += kWidth) run_moves<T>(moves, bases, done);
+    for (; done + kWidth <= count; done += kWidth) run_moves<T>(moves, bases, done, accumulator);
     return done;
   });
 }

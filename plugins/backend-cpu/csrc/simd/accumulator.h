@@ -20,12 +20,12 @@ struct Address {
 };
 
 struct Move {
-  // Each op of two inputs is followed by its twin, in which the accumulator is the second.
+  // From kSubtract on, each op is followed by its twin, in which the accumulator is the second
+  // input.
   // clang-format off
   enum Code {
-    kEnd, kLoad, kStore,
-    kNegative, kAbs, kRelu, kSqrt,
-    kAdd, kAddTo, kSubtract, kSubtractFrom, kMultiply, kMultiplyInto, kDivide, kDivideInto,
+    kEnd, kLoad, kStore, kAdd, kMultiply, kNegative, kAbs, kRelu, kSqrt,
+    kSubtract, kSubtractFrom, kDivide, kDivideInto,
     kMaximum, kMaximumSwapped, kMinimum, kMinimumSwapped,
   };
   // clang-format on
@@ -36,7 +36,7 @@ struct Move {
   bool prefetches = false;  // Whether to ask for the elements that later rounds will need.
 
   static std::optional<Code> code_of(std::string_view op);
-  static Code swapped(Code code) { return static_cast<Code>(code + 1); }
+  static Code swapped(Code code) { return code < kSubtract ? code : static_cast<Code>(code + 1); }
 };
 
 // A whole number of accumulators, for every dtype and instruction set.

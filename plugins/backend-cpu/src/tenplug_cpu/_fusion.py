@@ -43,20 +43,14 @@ def _chain(nodes: Sequence[Node], inputs: Sequence[Value]) -> _native.Chain | No
     if len(inputs) >= _native.MOST_OPERANDS or any(node.op not in _CHAINED for node in nodes):
         return None
     nodes = list(map(_without_square, nodes))
-    numbers = {
-        repr(number): number  # Unlike the numbers themselves, this tells 0.0 from -0.0.
-        for node in nodes
-        for position, x in enumerate(node.inputs)
-        if type(x) is not Value
-        for number in [_number(node, position)]
-    }
+    operands = [[_operand(node, i) for i in range(len(node.inputs))] for node in nodes]
+    # Numbers go by their spelling, which unlike `==` tells 0.0 from -0.0.
+    numbers = {repr(x): x for each in operands for x in each if not isinstance(x, Value)}
     names = {name: i for i, name in enumerate((*inputs, *numbers, *(node.out for node in nodes)))}
-
-    def operands(node: Node) -> list[int]:
-        pairs = enumerate(node.inputs)
-        return [names[x if type(x) is Value else repr(_number(node, i))] for i, x in pairs]
-
-    terms = [(node.op, operands(node), node.out.dtype) for node in nodes]
+    terms = [
+        (node.op, [names[x if isinstance(x, Value) else repr(x)] for x in each], node.out.dtype)
+        for node, each in zip(nodes, operands, strict=True)
+    ]
     return _native.Chain([value.dtype for value in inputs], list(numbers.values()), terms)
 
 
@@ -68,14 +62,15 @@ def _without_square(node: Node) -> Node:
     )
 
 
-def _number(node: Node, position: int) -> tuple[DType, float]:
-    """Return an input that is a number, with the dtype in which the node's loop reads it."""
+def _operand(node: Node, position: int) -> Value | tuple[DType, float]:
+    """Return an input. A number comes with the dtype in which the node's loop reads it."""
+    if isinstance(x := node.inputs[position], Value):
+        return x
     if node.op == "where":
         dtype = node.out.dtype if position else DTYPES["bool"]
     else:
         dtype = (*node.reads, node.out)[0].dtype
-    number = node.inputs[position]
-    return number_dtype(dtype), float(number) if dtype.floating else int(number) % 2**64
+    return number_dtype(dtype), float(x) if dtype.floating else int(x) % 2**64
 
 
 def _product(subgraph: Subgraph, specs: Mapping[Value, Spec]) -> Prepared | None:
