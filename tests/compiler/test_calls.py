@@ -133,6 +133,11 @@ def test_arguments_and_results_may_be_nested():
     assert traces(nested) == 1
 
 
+def test_small_slices_are_one_kind_of_call_wherever_they_start():
+    double, positions = tp.compile(lambda x: x * 2), tp.arange(5)
+    assert ([double(each).item() for each in positions], traces(double)) == ([0, 2, 4, 6, 8], 1)
+
+
 def test_numbers_that_hash_alike_are_different_arguments():
     times = tp.compile(lambda x, k: x * k)
     x = tp.asarray([True])
@@ -176,14 +181,56 @@ def test_reading_a_value_names_the_users_line(read, tmp_path):
     assert x.tolist() == [1, 1]
 
 
+def test_a_function_that_catches_the_error_is_refused_all_the_same():
+    def careful(x):
+        try:
+            return x * x.sum().item()
+        except RuntimeError:
+            return x
+
+    with pytest.raises(tp.CompileError, match=r"return x \* x.sum"):
+        tp.compile(careful)(tp.ones(2))
+
+
+def test_setting_data_leaves_the_old_elements_alone_until_the_end():
+    a, b, c = (nn.Parameter(tp.full((), value)) for value in (1.0, 2.0, 3.0))
+
+    @tp.compile
+    def work(p):
+        a.data, b.data = b.data, a.data
+        old, c.data = c.data, c.data * 10
+        out, c.data = c.detach() * 1, old
+        alias = c.detach()
+        alias.data = alias * 0
+        p.data = p.data * 2
+        return out
+
+    p = nn.Parameter(tp.ones(()))
+    assert [[x.item() for x in (work(p), a, b, c, p)] for _ in range(2)] == [
+        [30, 2, 1, 3, 2],
+        [30, 1, 2, 3, 4],
+    ]
+    assert traces(work) == 1
+
+
+def test_only_its_own_tensors_may_change_their_shape_or_lose_their_history():
+    x = tp.ones(2, requires_grad=True)
+    out = tp.compile(lambda x: (x * 2).unsqueeze_(0) * (x * 3).detach_())(x)
+    out.sum().backward()
+    assert (out.tolist(), x.grad.tolist()) == ([[6, 6]], [6, 6])
+    with pytest.raises(tp.CompileError, match="unsqueeze_ changes a tensor from outside"):
+        tp.compile(lambda x: x.unsqueeze_(0))(tp.ones(2))
+
+
 def test_what_cannot_be_replayed_is_refused():
     class Box:
         def __init__(self, x):
             self.x = x
 
     x = tp.ones(2)
-    with pytest.raises(tp.CompileError, match="inside an object"):
-        tp.compile(lambda x: Box(x + 1))(x)
+    for hide in (Box, lambda y: lambda: y, lambda y: (y for _ in "ab")):
+        with pytest.raises(tp.CompileError, match="inside an object"):
+            tp.compile(lambda x, hide: hide(x + 1))(x, hide)
     with pytest.raises(tp.CompileError, match="changes a list"):
         tp.compile(lambda xs: xs.append(xs[0] + 1))([x])
     with pytest.raises(TypeError, match="NumPy array"):

@@ -158,3 +158,17 @@ def test_bad_requests_are_refused_and_change_nothing(exported):
         exported(norm, x, x)
     with pytest.raises(tp.CompileError, match="returns no tensor"):
         exported(lambda x: None, x)
+
+
+def test_squeezing_a_named_size_is_never_silently_skipped(exported):
+    with pytest.raises(tp.CompileError, match="fixes the size batch, since it needs it to be 1"):
+        exported(lambda x: x.squeeze(0), tp.ones((1, 2)))
+    loaded = exported(lambda x: x.squeeze(0), tp.ones((3, 2)))
+    assert loaded(tp.ones((2, 2))).shape == (2, 2)
+    with pytest.raises(tp.ShapeError, match="batch != 1"):
+        loaded(tp.ones((1, 2)))
+
+
+def test_a_fused_layer_takes_an_empty_batch(exported):
+    loaded = exported(nn.Sequential(nn.Linear(2, 3), nn.ReLU()), tp.ones((2, 2)))
+    assert loaded(tp.ones((0, 2))).shape == (0, 3)

@@ -1,7 +1,12 @@
 """What makes a compiled function trace again, and what does not."""
 
+import collections
+import dataclasses
+import functools
+import operator
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -114,6 +119,89 @@ def test_computed_attribute_names_slots_and_new_children_are_guarded(one):
     assert [*results, work(one).item()] == [1, -2, 4, -8, 0]
 
 
+SOURCES = {
+    "defaults": ("def f(x, k=1): return x * k", "f.__defaults__ = (2,)"),
+    "keyword defaults": ("def f(x, *, k=1): return x * k", "f.__kwdefaults__['k'] = 2"),
+    "reloaded code": ("f = lambda x: x * 1", "f.__code__ = (lambda x: x * 2).__code__"),
+    "function attribute": ("f = lambda x: x * f.k; f.k = 1", "f.k = 2"),
+    "tensor attribute": (
+        "p = nn.Parameter(tp.ones(())); p.k = 1; f = lambda x: x * p.k",
+        "p.k = 2",
+    ),
+    "UserDict": ("d = collections.UserDict(k=1); f = lambda x: x * d['k']", "d['k'] = 2"),
+    "ChainMap": ("d = collections.ChainMap({'k': 1}); f = lambda x: x * d['k']", "d['k'] = 2"),
+    "proxy": ("f = lambda x, d=types.MappingProxyType(vars(c)): x * d['k']", "c.k = 2"),
+    "dict view": ("f = lambda x, values=vars(c).values(): x * sum(values)", "c.k = 2"),
+    "weak reference": ("f = lambda x, r=weakref.ref(c): x * r().k", "c.k = 2"),
+    "bytearray": ("b = bytearray([1]); f = lambda x: x * b[0]", "b[0] = 2"),
+    "attrgetter": ("f = lambda x, get=operator.attrgetter('k'): x * get(c)", "c.k = 2"),
+    "match": ("def f(x):\n match c:\n  case Base(k=n): return x * n", "c.k = 2"),
+    "globals": ("k = 1; f = lambda x: x * globals()['k']", "k = 2"),
+    "class from exec": ("f = lambda x: x * c.one()", "Base.one = lambda self: 2"),
+    "new override": ("f = lambda x: x * c.one()", "Config.one = lambda self: 2"),
+    "new class": ("f = lambda x: x * c.one()", "c.__class__ = type('B', (), {'one': lambda s: 2})"),
+    "local import": ("def f(x):\n import settings\n return x * settings.k", "module.k = 2"),
+    "from import": ("def f(x):\n from settings import k\n return x * k", "module.k = 2"),
+    "singledispatch": (
+        "g = functools.singledispatch(id); g.register(int, lambda _, c=c: c.k); del c\n"
+        "f = lambda x: x * g(0)",
+        "g.dispatch(int).__defaults__[0].k = 2",
+    ),
+    "get_last_lr": (
+        "o = tp.optim.SGD([nn.Parameter(tp.ones(()))], 1); s = tp.optim.lr_scheduler.StepLR(o, 1)\n"
+        "f = lambda x: x * s.get_last_lr()[0]",
+        "o.param_groups[0]['lr'] = 2",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_state_is_guarded_however_it_is_reached(name, one, monkeypatch):
+    module = types.ModuleType("settings")
+    module.k = 1
+    monkeypatch.setitem(sys.modules, "settings", module)
+    space = {each.__name__: each for each in (collections, functools, operator, types, weakref)}
+    space |= {"tp": tp, "nn": nn, "module": module}
+    exec("class Base: one = lambda self: 1\nclass Config(Base): ...\nc = Config(); c.k = 1", space)
+    source, change = SOURCES[name]
+    exec(source, space)
+    compiled = tp.compile(space["f"])
+    assert (compiled(one).item(), compiled(one).item(), traces(compiled)) == (1, 1, 1)
+    exec(change, space)
+    assert compiled(one).item() == 2
+
+
+def test_what_an_argument_has_besides_its_items_is_guarded(one):
+    @dataclasses.dataclass
+    class Config:
+        field: int = 1
+        shared = 1
+
+    class Batch(collections.UserDict):
+        def total(self):
+            return self["x"] * self.gain
+
+    config, batch, weight = Config(), Batch(x=one), nn.Parameter(one)
+    config.derived = batch.gain = weight.decay = 1
+    work = tp.compile(lambda c, b, w: Batch(y=b.total() * c.shared * c.derived * w.decay))
+    results = [work(config, batch, weight)]
+    for change in ((Config, "shared"), (config, "derived"), (batch, "gain"), (weight, "decay")):
+        setattr(*change, 2)
+        results.append(work(config, batch, weight))
+    assert [(type(each), each["y"].item()) for each in results] == [(Batch, 2**n) for n in range(5)]
+
+
+def test_a_module_that_is_a_dataclass_is_no_container(one):
+    @dataclasses.dataclass(eq=False)
+    class Scale(nn.Module):
+        def __post_init__(self):
+            self.weight = nn.Parameter(tp.ones(()))
+
+    first, second, apply = Scale(), Scale(), tp.compile(lambda module: module.weight * 1)
+    second.weight.data.fill_(5)
+    assert [apply(each).item() for each in (first, second)] == [1, 5]
+
+
 def test_tallies_count_traces(one):
     count, log, counts, model = 0, [], {"n": 0}, Scaled()
 
@@ -131,6 +219,47 @@ def test_tallies_count_traces(one):
     before = CALLS
     assert [work(one).item() for _ in range(3)] == [12] * 3
     assert (CALLS - before, count, counts["n"], model.unused, log) == (1, 1, 1, 1, [()])
+
+
+def test_tallies_may_be_spelled_out(one):
+    count, cell, counts, model = 0, [0], {}, Scaled()
+
+    @tp.compile
+    def work(x):
+        nonlocal count
+        count = count + 1
+        cell[0] = cell[0] + 1
+        counts["n"] = counts.get("n", 0) + 1
+        model.unused = model.unused + 1
+        return model(x)
+
+    assert [work(one).item() for _ in range(3)] == [12] * 3
+    assert (count, cell, counts, model.unused) == (1, [1], {"n": 1}, 1)
+
+
+def test_what_only_looks_like_a_tally_stays_right(one):
+    rows = [[0]]
+    state = types.SimpleNamespace(p=rows, q=rows, front=one, k0=0)
+
+    def read():
+        return state.q[0][0]
+
+    def aliased(x):
+        state.p[0][0] += 1
+        return x * read()
+
+    def replaced(x):
+        out, state.front = state.front.add(x), three
+        return out
+
+    def computed(x):
+        setattr(state, f"k{x.ndim}", k := getattr(state, f"k{x.ndim}") + 1)
+        return x * k
+
+    three = one * 3
+    for function, expected in ((aliased, [1, 2, 3]), (replaced, [2, 4, 4]), (computed, [1, 2, 3])):
+        compiled = tp.compile(function)
+        assert [compiled(one).item() for _ in range(3)] == expected
 
 
 def test_python_state_that_the_function_changes_and_reads_stays_right_and_warns(one):
@@ -165,6 +294,34 @@ def test_tensors_that_it_stores_get_their_values(one):
     for _ in range(3):
         work(one)
     assert [x.item() for x in (*losses, state.h, *state.last)] == [1, 3, 7, 7, 1]
+
+
+def test_results_that_it_stores_and_does_not_read_need_no_new_trace(agree):
+    layer, seen = nn.utils.weight_norm(nn.Linear(2, 2)), {"out": None}
+    layer.register_forward_hook(lambda module, args, out: seen.update(out=out.detach()))
+    compiled = tp.compile(layer)
+
+    def observed(function, x):
+        layer.zero_grad()
+        (function(x).sum() + layer.weight.square().sum()).backward()
+        return seen["out"], layer.weight, layer.weight_g.grad
+
+    for x in tp.random.normal((4, 3, 2)):
+        layer.weight_g.data.add_(1)
+        agree(observed(compiled, x), observed(layer, x))
+    assert traces(compiled) == 2
+
+
+def test_a_tensor_that_is_cached_while_tracing_gets_its_values(one):
+    @functools.cache
+    def table(size):
+        return tp.arange(size) * 2.0
+
+    with pytest.raises(tp.CompileError):
+        tp.compile(lambda: table(2).tolist())()
+    work = tp.compile(lambda x: x + table(3).add_(1))
+    assert [work(one).tolist() for _ in range(3)] == [[2, 4, 6], [3, 5, 7], [4, 6, 8]]
+    assert (table(2).tolist(), table(3).tolist(), traces(work)) == ([0, 2], [3, 5, 7], 2)
 
 
 def test_a_trace_that_fails_leaves_no_traced_tensor_behind(one):

@@ -140,3 +140,9 @@ def test_a_product_takes_its_epilogue_unless_its_result_is_needed(after):
     ops = "matmul select matmul+add+relu+add linear+tanh add"
     assert after(lambda graph: fuse_epilogues(fuse_chains(graph)), work, *normal(2, 3, 3)) == ops
     assert after(fuse_epilogues, lambda x: [(x @ x).exp().sin()], normal(2, 2)) == "matmul+exp sin"
+
+
+def test_dividing_a_layer_by_zero_gives_infinities():
+    weight, divisor = tp.ones((2, 2)), tp.asarray([0.0, 1.0])
+    divided = tp.compile(lambda x: F.linear(x, weight) / divisor)
+    assert divided(tp.asarray([[1.0, -3.0]])).tolist() == [[-float("inf"), -2]]

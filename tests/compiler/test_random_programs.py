@@ -17,6 +17,8 @@ VIEWS = [
     lambda x: x[1].expand(SIZE, SIZE),
     lambda x: x.detach(),
     lambda x: x.contiguous(),
+    lambda x: x.unfold(0, SIZE, 1)[0],
+    lambda x: x[2, 1].expand(SIZE, SIZE),
 ]
 REGIONS = [
     lambda x: x,
@@ -25,6 +27,7 @@ REGIONS = [
     lambda x: x.T[2],
     lambda x: x.diagonal(),
     lambda x: x.reshape(-1)[3:11],
+    lambda x: x.T.reshape(-1)[::-2],
 ]
 OPS = [
     lambda a, b: a + b,
@@ -42,6 +45,11 @@ OPS = [
     lambda a, b: tp.zeros_like(a),
     lambda a, b: tp.ones(SIZE) * a * 1,
     lambda a, b: a.to(tp.float64).cos().to(tp.float32),
+    lambda a, b: tp.concat([a, b[:0]]) * b.sum().tanh() + b[:0].sum(),
+    lambda a, b: a + (tp.arange(SIZE).to(tp.int8) * 100 + 27) / 128,
+    lambda a, b: a * (tp.eye(SIZE).half() * 0.1 + tp.full((), 0.3, dtype=tp.float16)),
+    lambda a, b: ((F.linear(a, b, b[2]) - b[1]) * b[0].tanh()).sin(),
+    lambda a, b: (a.reshape(2, 2, SIZE) @ b + a.reshape(2, 2, SIZE)).tanh().reshape(SIZE, SIZE),
 ]
 WRITES = [
     lambda a, b: a.copy_(b),
@@ -50,6 +58,9 @@ WRITES = [
     lambda a, b: a.fill_(0.5),
     lambda a, b: a.index_copy_(0, tp.asarray([1]), b[:1]),
     lambda a, b: a.index_add_(0, tp.asarray([0, 0]), b[:2]).sin_(),
+    lambda a, b: a.add_(b.double()).mul_(0.5),
+    lambda a, b: a[1:].sub_(b[:-1]).tanh_(),
+    lambda a, b: a.copy_(b.mean()),
 ]
 
 

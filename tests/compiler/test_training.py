@@ -276,3 +276,51 @@ def test_gradients_that_would_be_wrong_raise():
     assert (loss.item(), cache.tolist()) == (4, [2, 2])
     with pytest.raises(tp.AutogradError, match="does not keep their history"):
         loss.backward()
+
+
+def test_an_unused_result_with_an_infinite_slope_does_not_spoil_the_gradient():
+    x, both = tp.zeros(2, requires_grad=True), tp.compile(lambda x: (x * 2, x.sqrt()))
+    slopes = [tp.autograd.grad(both(x)[used].sum(), x)[0].tolist() for used in (0, 1)]
+    assert slopes == [[2, 2], [float("inf")] * 2]
+
+
+@pytest.mark.parametrize("inner", [lambda y: y, lambda y: y * 1])
+def test_a_write_to_a_result_that_is_a_view_reaches_the_gradient_of_its_base(inner):
+    views = tp.compile(lambda y: (base := inner(y), base[0]))
+    for _ in range(2):
+        x = tp.ones(2, requires_grad=True)
+        base, first = views(x * 2)
+        first.mul_(3)
+        base.sum().backward()
+        assert x.grad.tolist() == [6, 2]
+
+
+def test_what_a_custom_gradient_reads_is_guarded():
+    class Reverse(tp.autograd.Function):
+        strength = 1
+
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * -Reverse.strength
+
+    x, reverse = tp.ones((), requires_grad=True), tp.compile(lambda x: Reverse.apply(x))
+    for Reverse.strength in (1, 5):
+        assert tp.autograd.grad(reverse(x), x)[0].item() == -Reverse.strength
+
+
+def test_hooks_that_a_backward_pass_from_outside_cannot_call_are_refused():
+    x, seen = tp.ones((), requires_grad=True), []
+
+    def hooked(y, hook):
+        y.register_hook(hook)
+        return y * 2
+
+    with pytest.raises(tp.CompileError, match="stores a tensor"):
+        tp.compile(lambda x: hooked(x * 1, seen.append))(x)
+    assert seen == []
+    with pytest.raises(tp.AutogradError, match="hook on an argument"):
+        tp.compile(lambda x: hooked(x, tp.negative))(x * 1).backward()

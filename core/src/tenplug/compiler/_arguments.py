@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Iterator, Mapping
+import functools
+import inspect
+from collections import UserDict
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from tenplug.autograd._nests import is_record
 from tenplug.hal._device import Device
 from tenplug.ops import Tensor
 from tenplug.plugin import DType, Spec
@@ -17,6 +21,18 @@ ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.gen
 """What is compared by its type and its text, so that 1 is not 1.0, nor 0.0 -0.0, but NaN is NaN."""
 
 _CONSTANTS = (enum.Enum, DType, Device, type(...))
+
+
+SMALL = 4096
+"""Up to so many bytes, a kernel gains nothing from knowing that an argument is aligned."""
+
+
+@functools.lru_cache(maxsize=1024)
+def traced_spec(spec: Spec) -> Spec:
+    """Return the spec to trace an argument with, so that `positions[i]` is one kind of call."""
+    if spec.nbytes > SMALL:
+        return spec
+    return Spec(spec.shape, spec.strides, spec.dtype, spec.device, aligned=False)
 
 
 class Identity:
@@ -40,28 +56,49 @@ def key_of(value: Any, tensors: dict[Tensor, int]) -> Any:
         count = len(tensors)
         if (number := tensors.setdefault(value, count)) < count:
             return number
-        if value._node is None or not value.requires_grad:
-            return value._spec
-        hooks = value._leaf.hooks if value.is_leaf else None
-        return "tracked", value._spec, value.is_leaf, *(hooks or ())
-    if isinstance(value, tuple | list):
+        key: Any = traced_spec(value._spec)
+        if value._node is not None and value.requires_grad:
+            hooks = value._leaf.hooks if value.is_leaf else None
+            key = "tracked", key, value.is_leaf, *map(Identity, (hooks or {}).values())
+        return key if type(value) is Tensor else _with_attributes(key, value)
+    if type(value) is tuple or type(value) is list:
         return type(value), *[key_of(each, tensors) for each in value]
-    if isinstance(value, ATOMS):
-        return "atom", type(value), repr(value)
-    if isinstance(value, _CONSTANTS) or hasattr(value, "__self__"):
-        return "constant", value
-    if (members := _members(value)) is not None:
-        return dict, type(value), *[(name, key_of(each, tensors)) for name, each in members.items()]
+    if isinstance(value, tuple | list):
+        return _with_attributes((type(value), *[key_of(each, tensors) for each in value]), value)
+    if not isinstance(value, ATOMS) and (members := _members(value)) is not None:
+        items = [(_whole(name), key_of(each, tensors)) for name, each in members.items()]
+        key = dict, type(value), *items
+        return key if type(value) is dict else _with_attributes(key, value, members)
     if isinstance(value, np.ndarray):
         raise TypeError(
             "compile: an argument is a NumPy array, whose values a trace would freeze. Pass"
             " tp.asarray of it."
         )
+    return _whole(value)
+
+
+def _whole(value: Any) -> Any:
+    """Return the key of something that the function gets as it is."""
+    if isinstance(value, ATOMS):
+        return "atom", type(value), repr(value)
+    if type(value) is tuple:
+        return tuple, *map(_whole, value)
+    if isinstance(value, _CONSTANTS) or inspect.isroutine(value):  # Bound methods are made anew.
+        return "constant", value
     return Identity(value)
 
 
+def _with_attributes(key: Any, value: Any, members: Container[Any] = ()) -> Any:
+    """Add the class of an argument to its key, and the attributes that its copy shares with it."""
+    inside = ("data",) if isinstance(value, UserDict) else members
+    others = [
+        (_whole(k), _whole(v)) for k, v in getattr(value, "__dict__", {}).items() if k not in inside
+    ]
+    return "instance", key, Identity(type(value)), *others
+
+
 def _members(value: Any) -> Mapping[Any, Any] | None:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if is_record(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return value if isinstance(value, Mapping) else None
 
@@ -81,10 +118,13 @@ def difference(old: Any, new: Any, path: str) -> str | None:
     """Return the first difference between two keys, in words."""
     if old == new:
         return None
+    if type(old) is type(new) is tuple and old[0] == new[0] == "instance":
+        return difference(old[1], new[1], path) or f"{path} has another class or other attributes"
     if type(old) is type(new) is tuple and old[0] is new[0] and len(old) == len(new):
         if old[0] is dict:
             parts = [
-                (a[1], b[1], f"{path}[{b[0]!r}]") for a, b in zip(old[2:], new[2:], strict=True)
+                (a[1], b[1], f"{path}[{_described(b[0], False)}]")
+                for a, b in zip(old[2:], new[2:], strict=True)
             ]
         else:
             pairs = enumerate(zip(old[1:], new[1:], strict=True))
@@ -104,12 +144,15 @@ def _described(key: Any, fully: bool) -> str:
             return f"a {key.dtype} tensor of shape {key.shape}{layout}"
         case ("tracked", spec, *_):
             return f"{_described(spec, fully)} that requires a gradient"
+        case ("instance", inner, *_):
+            return _described(inner, fully)
         case ("atom", _, text) | ("constant", text):
             return str(text)
         case Identity():
             return f"one {type(key.value).__name__}"
         case (kind, inner, *members) if kind is dict:
-            return f"a {inner.__name__} of {[name for name, _ in members]}"
+            names = ", ".join(_described(name, fully) for name, _ in members)
+            return f"a {inner.__name__} of [{names}]"
         case (kind, *items):
             return f"a {kind.__name__} of length {len(items)}"
     return "the same tensor as an earlier argument"

@@ -7,16 +7,18 @@ import functools
 import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, cast
 
 from tenplug.autograd._nests import mapped, tensors_in
 from tenplug.compiler._arguments import difference, key_of, objects_in
+from tenplug.compiler._effects import effects, escaped, undo
 from tenplug.compiler._guards import Guards
+from tenplug.compiler._origins import traced_within
 from tenplug.compiler._trace import Trace
 from tenplug.compiler._tracer import Tracer
-from tenplug.compiler._watch import Watch, tensors_within
+from tenplug.compiler._watch import Watch
 from tenplug.hal import _device
 from tenplug.hal._context import current
 from tenplug.hal._lock import ForkSafeLock
@@ -25,9 +27,7 @@ from tenplug.nn import Module
 from tenplug.ops import Tensor
 from tenplug.plugin._errors import CompileError, RetraceWarning
 from tenplug.tensor.backward import inspector
-from tenplug.tensor.memory import adopt
 from tenplug.tensor.tape import clock
-from tenplug.tensor.tracing import Traced
 
 OFTEN, RECENTLY = 8, 32
 """The warning comes when so many of so many consecutive calls have had to trace."""
@@ -59,8 +59,8 @@ class CompileInfo(NamedTuple):
 class _Entry:
     __slots__ = ("guards", "trace", "used")
 
-    def __init__(self, guards: Guards, trace: Trace) -> None:
-        self.guards, self.trace, self.used = guards, trace, 0
+    def __init__(self, guards: Guards, trace: Trace, used: int) -> None:
+        self.guards, self.trace, self.used = guards, trace, used
 
 
 class Compiled:
@@ -93,13 +93,10 @@ class Compiled:
                 found = self._cached(key, tensors)  # Another thread may have traced it meanwhile.
                 if isinstance(found, str):
                     self._missed(self._cause or found)
-                    watch = self._watch(key)
-                    try:
-                        trace, passed = self._trace(watch, key, tensors, args, kwargs)
-                        return trace.replay(passed)
-                    except BaseException:
-                        watch.undo()
-                        raise
+                    self._drop_outdated(key)
+                    with self._watching(key) as watch:
+                        trace, passed, stored = self._trace(watch, key, tensors, args, kwargs)
+                        return trace.replay(passed, stored)
         return found[0].replay(found[1])
 
     def _cached(self, key: Any, tensors: list[Tensor]) -> tuple[Trace, list[Tensor]] | str:
@@ -131,50 +128,74 @@ class Compiled:
                 RetraceWarning,
             )
 
-    def _watch(self, key: Any) -> Watch:
+    @contextlib.contextmanager
+    def _watching(self, key: Any) -> Iterator[Watch]:
+        """Return a scope after which no tensor that the function has stored is without values."""
         objects = [(f"an argument, {type(each).__name__}", each) for each in objects_in(key[:2])]
-        return Watch([(self._name, self.__wrapped__), *objects])
+        watch = Watch([(self._name, self.__wrapped__), *objects])
+        try:
+            yield watch
+        finally:
+            undo(watch)
+            watch.close()
 
     @_without_collections()
     def _trace(
         self, watch: Watch, key: Any, tensors: list[Tensor], args: Any, kwargs: Any
-    ) -> tuple[Trace, list[Tensor]]:
+    ) -> tuple[Trace, list[Tensor], list[Tensor]]:
+        """Return a new trace, the tensors to replay it on, and the traced ones that were stored."""
         self._traces += 1
-        tracer, since = Tracer(), next(clock)
-        placeholders = {x: _like(x, tracer.placeholder(x)) for x in tensors}
+        tracer, since = Tracer(watch.following), next(clock)
+        placeholders = {x: tracer.placeholder(x) for x in tensors}
         for position, (x, traced) in enumerate(placeholders.items()):
             tracer.gradients.attach(traced, x, position)
         given = mapped(lambda x: placeholders[x] if isinstance(x, Tensor) else x, (args, kwargs))
         before = _outline(given)
-        with tracer.active(), watch.following():
+        with tracer.active():
             result = self.__wrapped__(*given[0], **given[1])
-        guards, changed, escaped = watch.finish()
         if _outline(given) != before:
             raise CompileError(
                 f"compile: {self._name} changes a list, dict or dataclass among its arguments."
                 " Return the new values instead, or write to the tensors in place."
             )
-        hidden = {x for x in tensors_within(result) if isinstance(x._handle, Traced)}
-        if hidden := hidden.difference(tensors_in(result), escaped):
+        stored = escaped(watch)
+        if hidden := set(traced_within(result)).difference(tensors_in(result), stored):
             raise CompileError(
                 f"compile: {self._name} returns a tensor of shape {hidden.pop().shape} inside an"
                 " object that is no tuple, list, dict or dataclass."
             )
-        trace = Trace(tracer, list(placeholders.values()), result, escaped, since)
+        trace = Trace(tracer, list(placeholders.values()), result, stored, since)
+        if not set(stored).issuperset(escaped(watch)):
+            raise CompileError(
+                f"compile: a hook or a custom gradient in {self._name} stores a tensor, which a"
+                " backward pass from outside cannot repeat. Call backward inside the function, or"
+                " copy the value to a tensor that is already there."
+            )
+        guards, stores, changed = effects(watch, tracer.uses)
         self._latest = key, trace
         self._cause = None if changed is None else f"it changes {changed.path} itself"
         if changed is None:
-            self._keep(key, _Entry(Guards(guards), trace))
-        return trace, tracer.passed
+            trace.repeat(stores, stored)
+            self._keep([(key, _Entry(Guards(guards), trace, self._calls)), *self._listed()])
+        return trace, tracer.passed, stored
 
-    def _keep(self, key: Any, entry: _Entry) -> None:
-        entry.used = self._calls
-        kept = [(key, entry), *((k, e) for k, entries in self._entries.items() for e in entries)]
-        kept.sort(key=lambda pair: -pair[1].used)
+    def _listed(self) -> list[tuple[Any, _Entry]]:
+        """Return the entries with their keys, the one used last first."""
+        pairs = [(key, entry) for key, entries in self._entries.items() for entry in entries]
+        return sorted(pairs, key=lambda pair: -pair[1].used)
+
+    def _keep(self, pairs: Sequence[tuple[Any, _Entry]]) -> None:
         entries: dict[Any, tuple[_Entry, ...]] = {}
-        for each_key, each in kept[: self._limit]:
-            entries[each_key] = (*entries.get(each_key, ()), each)
+        for key, entry in pairs[: self._limit]:
+            entries[key] = (*entries.get(key, ()), entry)
         self._entries = entries  # Whole, since other threads read it without the lock.
+
+    def _drop_outdated(self, key: Any) -> None:
+        """Free replaced weights, but for one set: code may swap two, as with a moving average."""
+        pairs = self._listed()
+        outdated = {entry for _, entry in pairs if entry.guards.outdated()}
+        outdated.discard(next((e for k, e in pairs if e in outdated and k == key), None))
+        self._keep([pair for pair in pairs if pair[1] not in outdated])
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """Return the graph before and after the passes, its kernels, memory and fallbacks.
@@ -186,11 +207,8 @@ class Compiled:
         key, tensors = _keyed(args, kwargs)
         with _tracing.held:
             if isinstance(found := self._cached(key, tensors), str):
-                watch = self._watch(key)
-                try:
-                    found = self._trace(watch, key, tensors, args, kwargs)
-                finally:
-                    watch.undo()
+                with self._watching(key) as watch:
+                    return self._trace(watch, key, tensors, args, kwargs)[0].explain()
         return found[0].explain()
 
     def cache_info(self) -> CompileInfo:
@@ -220,14 +238,6 @@ def _keyed(args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
 
 
 _NONE = key_of({}, {})
-
-
-def _like(x: Tensor, traced: Tensor) -> Tensor:
-    """Return `traced` as an instance of the class of `x`, such as `Parameter`."""
-    out = object.__new__(type(x))
-    adopt(out, traced)
-    getattr(out, "__dict__", {}).update(getattr(x, "__dict__", {}))
-    return out
 
 
 def _outline(nest: Any) -> Any:

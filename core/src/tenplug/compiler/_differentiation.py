@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from functools import partial
 from typing import Any, cast
 
-from tenplug import ops
+from tenplug import ops, plugin
 from tenplug.compiler._recording import Cell, Recording
 from tenplug.compiler._tracer import Tracer
 from tenplug.compiler.passes import optimize
+from tenplug.compiler.passes.rewriting import Rewriter
 from tenplug.hal._context import current
 from tenplug.ops import Tensor
-from tenplug.plugin import Spec
+from tenplug.plugin import Graph, Spec, Value
 from tenplug.plugin._errors import AutogradError, TenplugError
 from tenplug.runtime._executable import Executable
 from tenplug.tensor.backward import Pass, leading_to
@@ -44,13 +45,30 @@ _CUT = Refusal(
 
 
 class _Inner(Pass):
-    """A pass that stops at the nodes from before the trace."""
+    """A pass that stops at the nodes from before the trace.
+
+    Attributes:
+        makers: The node that first gave each gradient.
+    """
+
+    def __init__(self, tracer: Tracer, older: Set[Edge]) -> None:
+        super().__init__(retain=True, record=False, watched=older)
+        self.makers: dict[Value, Node] = {}
+        self._inspector = partial(_noted, tracer, self.makers)
 
     def _visit(self, node: Node, grad: Any) -> Sequence[Tensor | None]:
         if node not in self.watched:
             return super()._visit(node, grad)
         self._found[node] = grad
         return ()
+
+
+def _noted(tracer: Tracer, makers: dict[Value, Node], node: Node, grad: Tensor) -> Any:
+    results = node.step.backward(node, grad)
+    for each in results:
+        if isinstance(each, Tensor):
+            makers.setdefault(tracer.read(each), node)
+    return results
 
 
 class Derivative:
@@ -82,10 +100,8 @@ class Derivative:
         elif roots:
             try:
                 self._trace(tracer, results, roots, history(roots.values(), since), lasting)
-            except (
-                TenplugError,
-                NotImplementedError,
-            ) as error:  # Eager code would raise later too.
+            except (TenplugError, NotImplementedError) as error:
+                # Eager code would raise no sooner than in the backward pass.
                 self._seeds = {}
                 self._refusals.update(dict.fromkeys(roots, Refusal(str(error))))
 
@@ -109,24 +125,35 @@ class Derivative:
                 seeds = list(map(tracer.fresh, self._seeds.values()))
                 for seed in seeds:
                     tracer.read(seed)
-                walk = _Inner(retain=True, record=False, watched=older)
+                walk = _Inner(tracer, older)
                 grads = walk.run(zip(roots.values(), seeds, strict=True), whole=False)
         finally:
             tracer.recording = forward
         positions, passing = tracer.gradients.positions, tracer.gradients.local - lasting
         grads = {e: grad for e, grad in grads.items() if e in positions or e not in passing}
+        if any(tracer.gradients.has_new_hooks(e) for e in grads if e in positions):
+            raise AutogradError(
+                f"{_NAME}: it puts a hook on an argument, which a backward pass from outside does"
+                " not call. Put it on a clone, or call backward inside the function."
+            )
         outputs = [recording.read(tracer.handle(grad)) for grad in grads.values()]
         self.edges = [positions.get(cast(Leaf, edge), edge) for edge in grads]
         self.cells = list(recording.first)[len(seeds) :]
         self._sources = [reached[edge] for edge in grads]
+        self._origins = {value: reached[node] for value, node in walk.makers.items()}
+        self._executables: dict[frozenset[int], Executable] = {}
         self._specs = tuple([grad._spec for grad in grads.values()])
         self._inputs = [cell.spec for cell in recording.first]
         self._written = [recording.written(cell) for cell in self.cells]
         self._graph, self._device = recording.graph(outputs, ()), seeds[0].device
 
-    @functools.cached_property
-    def _executable(self) -> Executable:
-        return Executable(optimize(self._graph), self._device, self._inputs)
+    def _executable(self, used: frozenset[int]) -> Executable:
+        """Return the second graph for the results that have been given a gradient."""
+        if used not in self._executables:
+            absent = {value for value, sources in self._origins.items() if sources.isdisjoint(used)}
+            graph = optimize(_with_zeros(self._graph, absent))
+            self._executables[used] = Executable(graph, self._device, self._inputs)
+        return self._executables[used]
 
     def attach(
         self, results: Sequence[Tensor], passed: Sequence[Tensor], kept: list[Tensor]
@@ -150,7 +177,7 @@ class Derivative:
         kept = [node.saved[position] for position in range(len(self._written))]
         kept = [x.restore(_NAME, "a value") if type(x) is Saved else x for x in kept]
         seeds = [_seed(arrived.get(number), spec) for number, spec in self._seeds.items()]
-        grads = self._executable([*seeds, *kept])
+        grads = self._executable(frozenset(arrived))([*seeds, *kept])
         if current().grad:
             edges = (*node.edges, *map(edge_of, arrived.values()))
             for each in grads:
@@ -168,6 +195,19 @@ def _reached(roots: Mapping[int, Edge], nodes: list[Node]) -> dict[Edge, set[int
         for edge in filter(None, node.edges):
             reached[edge] |= reached[node]
     return reached
+
+
+def _with_zeros(graph: Graph, absent: Set[Value]) -> Graph:
+    """Skip the gradients that eager code would not compute: from zeros, they could be NaN."""
+    rewriter = Rewriter(graph)
+    for node in rewriter:
+        rewriter.keep(node)
+        for value in absent & set(node.results):
+            zeros = Value(value.shape, value.dtype)
+            attrs = {"shape": value.shape, "dtype": value.dtype}
+            rewriter.keep(plugin.Node("fill", (), (zeros,), (0.0,), attrs))
+            rewriter.replace(value, zeros)
+    return rewriter.finish()
 
 
 def _seed(grad: Tensor | None, spec: Spec) -> Tensor:

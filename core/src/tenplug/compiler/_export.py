@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tenplug import ops
-from tenplug.autograd._nests import mapped
+from tenplug.autograd._nests import is_record, mapped
+from tenplug.compiler._effects import undo
 from tenplug.compiler._recording import Cell
 from tenplug.compiler._symbols import Quantity, Symbols, formula_of
 from tenplug.compiler._tracer import Tracer
@@ -109,7 +110,7 @@ def _bound(model: Callable[..., Any], examples: Any) -> inspect.BoundArguments:
 
 
 def _has_names(nest: Any) -> bool:
-    return isinstance(nest, Mapping) or dataclasses.is_dataclass(nest) or hasattr(nest, "_fields")
+    return isinstance(nest, Mapping) or is_record(nest) or hasattr(nest, "_fields")
 
 
 def _named(nest: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -119,10 +120,12 @@ def _named(nest: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
         yield name, nest
     elif isinstance(nest, Mapping):
         items = nest.items()
-    elif dataclasses.is_dataclass(nest):
+    elif is_record(nest):
         items = [(field.name, getattr(nest, field.name)) for field in dataclasses.fields(nest)]
     elif isinstance(nest, list | tuple):
         items = zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True)
+    elif isinstance(nest, Quantity):
+        raise TypeError(f"export: {name} must be a Tensor, not the size {nest}.")
     elif hasattr(nest, "__array__"):
         raise TypeError(f"export: {name} must be a Tensor, not {type(nest).__name__}.")
     for key, value in items:
@@ -181,7 +184,8 @@ def _shapes(examples: Mapping[str, Tensor], dynamic: Dynamic, symbols: Symbols) 
 def _trace(
     model: Callable[..., Any], call: inspect.BoundArguments, shapes: Sequence[Any]
 ) -> tuple[Tracer, list[Cell], Any]:
-    tracer, remaining, cells = _ExportTracer(), iter(shapes), []
+    watch = Watch([("the model", model)])
+    tracer, remaining, cells = _ExportTracer(watch.following), iter(shapes), []
 
     def traced(x: Any) -> Any:
         if isinstance(x, Tensor):
@@ -191,12 +195,12 @@ def _trace(
         return x
 
     given = inspect.BoundArguments(call.signature, mapped(traced, call.arguments))
-    watch = Watch([("the model", model)])
     try:
-        with no_grad(), tracer.active(), watch.following():
+        with no_grad(), tracer.active():
             return tracer, cells, model(*given.args, **given.kwargs)
     finally:
-        watch.undo()
+        undo(watch)
+        watch.close()
 
 
 def _state(

@@ -43,12 +43,11 @@ class Gradients:
         positions: The argument that each placeholder's leaf, and each port, belongs to.
     """
 
-    def __init__(self, placeholder: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self) -> None:
         self.slots: dict[Leaf, Slot] = {}
         self.local: set[Leaf] = set()
         self.ports: dict[int, Leaf] = {}
         self.positions: dict[Leaf, int] = {}
-        self._placeholder = placeholder
         self._real: dict[Leaf, Leaf] = {}
         self._arguments: dict[Leaf, int] = {}
 
@@ -64,7 +63,17 @@ class Gradients:
             self.positions[leaf] = position
         traced._node = leaf if x.requires_grad else None
 
-    def stand_in(self, leaf: Leaf, use: Literal["read", "set", "add"]) -> Leaf:
+    def has_new_hooks(self, leaf: Leaf) -> bool:
+        """Return whether the function has put a hook on the argument that `leaf` belongs to."""
+        before = self._real[leaf].hooks if leaf in self._real else None
+        return bool((leaf.hooks or {}).keys() - (before or {}).keys())
+
+    def stand_in(
+        self,
+        leaf: Leaf,
+        use: Literal["read", "set", "add"],
+        placeholder: Callable[[Tensor], Tensor],
+    ) -> Leaf:
         if leaf in self.local:
             return leaf
         real = self._real.get(leaf, leaf)
@@ -73,16 +82,16 @@ class Gradients:
         slot = self.slots[real]
         slot.named |= real is leaf
         if use == "read" and not slot.known:
-            self._look(slot)
+            self._look(slot, placeholder)
         slot.known |= use != "add"
         return slot.stand_in
 
-    def _look(self, slot: Slot) -> None:
+    def _look(self, slot: Slot, placeholder: Callable[[Tensor], Tensor]) -> None:
         self.slots[slot.leaf] = self.slots.pop(slot.leaf)  # So they are in the order of passing.
         slot.read, there, added = True, slot.leaf.grad, slot.stand_in.grad
         if there is not None:
             slot.spec = there._spec
-            slot.found = slot.stand_in.grad = self._placeholder(there)
+            slot.found = slot.stand_in.grad = placeholder(there)
             if added is not None:
                 with no_grad():
                     slot.found.add_(added)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tenplug.compiler._arguments import ATOMS
+from tenplug.ops import Tensor
 
 
 class Guard:
@@ -18,9 +19,11 @@ class Guard:
         read: Returns its present state. It is a C callable where that is possible.
         restore: Puts an earlier state back, where that is possible.
         tolerates: Says whether the present state is as good, though it differs.
+        tensor: The tensor whose state it is, if it is one's.
+        member: Whether it is a Module's member or a tensor's memory, which seldom come back.
     """
 
-    __slots__ = ("expected", "path", "read", "restore", "tolerates")
+    __slots__ = ("expected", "member", "path", "read", "restore", "tensor", "tolerates")
 
     def __init__(
         self,
@@ -28,9 +31,12 @@ class Guard:
         read: Callable[[], Any],
         restore: Callable[[Any], object] | None = None,
         tolerates: Callable[[], bool] | None = None,
+        *,
+        tensor: Tensor | None = None,
+        member: bool = False,
     ) -> None:
         self.path, self.read, self.restore, self.tolerates = path, read, restore, tolerates
-        self.expected = read()
+        self.tensor, self.member, self.expected = tensor, member, read()
 
     def holds(self) -> bool:
         if _same(self.expected, self.read()):
@@ -63,3 +69,7 @@ class Guards:
             if not guard.holds():
                 return guard
         return None
+
+    def outdated(self) -> bool:
+        """Return whether the trace holds on to weights that have been replaced."""
+        return any(guard.member and not guard.holds() for guard in self._guards)

@@ -181,6 +181,11 @@ class Quantity(Symbolic):
     def __repr__(self) -> str:
         return str(self.formula)
 
+    def rule_out(self, value: int) -> None:
+        if _example(self.symbols, self, 0) == value:
+            self.fix(f"needs it to be {value}")
+        _assume(self.symbols, "!=", self, value)
+
     def fix(self, how: str = "needs it as a Python number, as len() and range() do") -> NoReturn:
         raise refusal(
             f"export: the model fixes the size {self}, since it {how}",

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tenplug.autograd._nests import mapped
 from tenplug.compiler._differentiation import Derivative
+from tenplug.compiler._effects import Store
 from tenplug.compiler._gradients import Slot
 from tenplug.compiler._recording import Cell
 from tenplug.compiler._tracer import Tracer
@@ -20,8 +23,10 @@ from tenplug.runtime._executable import Executable
 from tenplug.runtime._overlap import by_storage, collision
 from tenplug.runtime._text import graph_text
 from tenplug.tensor.backward import accumulate, backward
+from tenplug.tensor.grad_mode import Scope
+from tenplug.tensor.hooks import Hooked
 from tenplug.tensor.memory import adopt, alias, same_elements, storage_of
-from tenplug.tensor.tape import Leaf, edge_of
+from tenplug.tensor.tape import Leaf, Node, View, ViewStep, edge_of
 from tenplug.tensor.tracing import Traced
 
 
@@ -60,7 +65,7 @@ class Trace:
 
     Args:
         placeholders: What the function was given for its tensor arguments.
-        escaped: Traced tensors that it stored. The first replay gives them their values.
+        escaped: Traced tensors that it stored.
         since: The first number on autograd's clock that belongs to the call.
     """
 
@@ -76,11 +81,14 @@ class Trace:
         self._result = mapped(
             lambda x: _Returned(self._number(x)) if isinstance(x, Tensor) else x, result
         )
-        self._escaped = [(x, self._number(x)) for x in escaped]
+        self._escaped = list(map(self._number, escaped))
+        self._stores: list[tuple[Callable[[Sequence[Tensor]], None], list[int]]] = []
+        self._views = {} if tracer.cut else self._shared_views(placeholders)
         visible = list(self._numbers)
         self._note_gradients(tracer, placeholders, visible)
 
         own = {n: x for n, x in enumerate(visible) if _is_new(x, placeholders) and not x.is_leaf}
+        own = {number: x for number, x in own.items() if number not in self._views}
         lasting = {x._leaf for x in escaped if x.requires_grad and x.is_leaf}
         self._derivative = Derivative(tracer, own, since, lasting) if own else None
 
@@ -97,6 +105,32 @@ class Trace:
 
     def _number(self, x: Tensor) -> int:
         return self._numbers.setdefault(x, len(self._numbers))
+
+    def _shared_views(
+        self, placeholders: Sequence[Tensor]
+    ) -> dict[int, tuple[int, list[ViewStep]]]:
+        """Return the base and the steps of each result that is a view of what the caller also has.
+
+        A replay takes those views anew, so that autograd follows a write from one to the other.
+        """
+        views = {}
+        for x in self._numbers:
+            if _is_new(x, placeholders) and type(x._node) is View and x._node.base is not None:
+                links = list(x._node.ancestry())[::-1]
+                nodes = [link.node for link in links if isinstance(link.node, Node)]
+                if not any(isinstance(node.step, Hooked) for node in nodes):
+                    views[x] = x._node.base, [link.step for link in links]
+        counts = Counter(base for base, _ in views.values())
+        return {
+            self._number(x): (self._number(base), steps)
+            for x, (base, steps) in views.items()
+            if counts[base] > 1 or base in self._numbers or not _is_new(base, placeholders)
+        }
+
+    def repeat(self, stores: Sequence[Store], escaped: Sequence[Tensor]) -> None:
+        """Have every replay store its results where the function stored the `escaped` tensors."""
+        numbers = dict(zip(escaped, self._escaped, strict=True))
+        self._stores = [(assign, [numbers[x] for x in tensors]) for assign, tensors in stores]
 
     def _note_gradients(
         self, tracer: Tracer, placeholders: Sequence[Tensor], visible: Sequence[Tensor]
@@ -212,8 +246,11 @@ class Trace:
         uses = (group + self._shared.get(storage, []) for storage, group in groups.items())
         return any(collision(group) is not None for group in uses)
 
-    def replay(self, passed: list[Tensor]) -> Any:
-        """Do what the function would on the tensors that `accept` gave, and return its result."""
+    def replay(self, passed: list[Tensor], escaped: Sequence[Tensor] = ()) -> Any:
+        """Do what the function would on the tensors that `accept` gave, and return its result.
+
+        The first replay is given the `escaped` tensors, which get their values.
+        """
         inputs = [passed[position] for position in self._passed]
         for leaf in self._dropped:  # As `zero_grad` does, so that the new ones can have the memory.
             leaf.grad = None
@@ -230,18 +267,27 @@ class Trace:
             passed[position].requires_grad = flag
         if self._derivative:
             self._derivative.attach(results, passed, list(map(find, self._kept)))
-        self._hand_over(passed, results)
+        for number, (base, steps) in self._views.items():
+            with Scope("grad", True):
+                results[number] = functools.reduce(_viewed, steps, results[base])
+        self._hand_over(passed, results, escaped)
         if type(self._result) is _Returned:
             return results[0]
         return mapped(lambda x: results[x.number] if type(x) is _Returned else x, self._result)
 
-    def _hand_over(self, passed: list[Tensor], results: list[Tensor]) -> None:
+    def _hand_over(
+        self, passed: list[Tensor], results: list[Tensor], escaped: Sequence[Tensor]
+    ) -> None:
         """Put results where the function left them: in `grad`s, and wherever it stored tensors."""
-        for x, number in self._escaped:
-            leaf = isinstance(x._node, Leaf)
+        for x, number in zip(escaped, self._escaped, strict=False):
             adopt(x, results[number])
-            x._node = x._node if leaf else edge_of(results[number])
-            results[number] = x
+            argument = self._sources[number] == _Source(0, self._sources[number].position)
+            if argument or not isinstance(x._node, Leaf):
+                x._node = edge_of(results[number])
+            if not argument:
+                results[number] = x
+        for assign, numbers in self._stores:
+            assign([results[number] for number in numbers])
         for number, grad in self._leaves:
             results[number].requires_grad_()._leaf.grad = None if grad is None else results[grad]
         added = []
@@ -270,6 +316,10 @@ class Trace:
 
 def _is_new(x: Tensor, placeholders: Sequence[Tensor]) -> bool:
     return isinstance(x._handle, Traced) and not any(x is each for each in placeholders)
+
+
+def _viewed(x: Tensor, step: ViewStep) -> Tensor:
+    return step.forward(x)
 
 
 def _finder(*pools: Sequence[Tensor]) -> Callable[[_Source], Tensor]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, cast
 
+from tenplug.compiler._arguments import traced_spec
 from tenplug.compiler._gradients import Gradients
 from tenplug.compiler._recording import Cell, Recording, TracedHandle
 from tenplug.compiler.passes.repeats import FORGET
@@ -15,18 +17,28 @@ from tenplug.hal._device import Device
 from tenplug.ops import Tensor
 from tenplug.ops.views import STEPS
 from tenplug.plugin import DType, NativeStream, Node, Span, Spec, Value
+from tenplug.plugin._errors import CompileError
 from tenplug.plugin._spec import Shape
 from tenplug.runtime._shadow import on, recording, shadow_of, stand_in
 from tenplug.tensor import host
 from tenplug.tensor.grad_mode import Scope
-from tenplug.tensor.memory import Storage, alias, detach, storage_of, tensor_over
+from tenplug.tensor.memory import (
+    Storage,
+    adopt,
+    alias,
+    detach,
+    same_elements,
+    storage_of,
+    tensor_over,
+)
 from tenplug.tensor.numbers import Symbolic
 from tenplug.tensor.op import Op
 from tenplug.tensor.plan import Plan
 from tenplug.tensor.routes import Outputs, Route, Targets
 from tenplug.tensor.rules import Typing
 from tenplug.tensor.tape import Leaf, ViewStep, edge_of
-from tenplug.tensor.tracing import refusal
+from tenplug.tensor.tracing import Traced, refusal
+from tenplug.tensor.writes import assign
 
 _VIEW_NAMES = {step: name for name, step in STEPS.items()}
 
@@ -36,6 +48,9 @@ Scoping = Callable[[], AbstractContextManager[Any]]
 class Tracer:
     """Takes over what `tenplug.tensor.tracing` lists.
 
+    Args:
+        following: The scope for all code that is traced; see `Watch`.
+
     Attributes:
         passed: This call's tensors that another call may have others for: arguments and `grad`s.
         ties: For each of those that is the same elements as an earlier one, or as a tensor that the
@@ -44,14 +59,19 @@ class Tracer:
         cut: Whether an outside tensor was written a value with a history, which it will not keep.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, following: Scoping = contextlib.nullcontext) -> None:
         self.recording = Recording()
-        self.gradients = Gradients(self.placeholder)
+        self.gradients = Gradients()
         self.device: Device | None = None
         self.passed: list[Tensor] = []
         self.ties: dict[int, int | Tensor] = {}
         self.scopes: dict[Scoping, None] = {}
         self.cut = False
+        self._following = following
+        self._token = object()  # Cells hold this, since a cycle would keep the arguments alive.
+        self._refusal: str | None = None
+        self._given: set[Tensor] = set()
+        self._rebound: dict[int, tuple[weakref.ref[Tensor], Tensor]] = {}
         self._outside: dict[Hashable, TracedHandle] = {}
         self._placeholders: dict[Cell, Tensor] = {}
         self._histories: dict[Tensor, Any] = {}
@@ -60,19 +80,27 @@ class Tracer:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Return the scope in which ops are recorded."""
+        self._refusal = None
         try:
-            with Scope("observer", None), Scope("tracer", self):
+            with Scope("observer", None), Scope("tracer", self), self._following():
                 yield
+                self._write_back()
+            if self._refusal is not None:
+                raise CompileError(self._refusal)
         finally:
+            self._unbind()
             while self._histories:
                 x, history = self._histories.popitem()
                 x._node = history
+
+    def refused(self, message: str) -> None:
+        self._refusal = self._refusal or message
 
     # Tensors
 
     def fresh(self, spec: Spec) -> Tensor:
         """Return a traced tensor over a new cell, which is an input until it is defined."""
-        return _over(TracedHandle(Cell(self, spec)))
+        return _over(TracedHandle(Cell(self._token, spec)))
 
     def placeholder(self, x: Tensor) -> Tensor:
         """Return a traced tensor for `x`, and for whatever later calls have in its place."""
@@ -81,15 +109,21 @@ class Tracer:
         if (known := self._outside.get(key)) is not None:
             cell = known.cell
             self.ties[position] = detach(x) if cell.position is None else cell.position
-            return detach(self._placeholders.get(cell, x))
-        handle = self._outside[key] = TracedHandle(Cell(self, x._spec, x, position))
-        self._placeholders[handle.cell] = _over(handle)
-        return detach(self._placeholders[handle.cell])
+        else:
+            cell = Cell(self._token, traced_spec(x._spec), x, position)
+            handle = self._outside[key] = TracedHandle(cell)
+            self._placeholders[cell] = _over(handle)
+        out = object.__new__(type(x))  # Such as `Parameter`.
+        adopt(out, self._placeholders.get(cell, x))
+        getattr(out, "__dict__", {}).update(getattr(x, "__dict__", {}))
+        out._node = None
+        self._given.add(out)
+        return out
 
     def handle(self, x: Tensor) -> TracedHandle:
         """Return the handle of any tensor. One from outside becomes an input when it is read."""
         if isinstance(handle := x._handle, TracedHandle):
-            if handle.cell.owner is not self:
+            if handle.cell.owner is not self._token:
                 raise refusal(
                     "compile: a tensor that an earlier trace left behind has no values",
                     "Return it from the function that made it, instead of storing it.",
@@ -97,10 +131,39 @@ class Tracer:
             return handle
         key = _elements(x)
         if key not in self._outside:
-            self._outside[key] = TracedHandle(Cell(self, x._spec, x))
+            self._outside[key] = TracedHandle(Cell(self._token, x._spec, x))
         elif (position := self._outside[key].cell.position) is not None:
             self.ties[position] = detach(x)
         return self._outside[key]
+
+    def uses(self, x: Tensor) -> bool:
+        """Return whether the elements or the `grad` of a tensor from outside have been touched."""
+        return _elements(x) in self._outside or getattr(x, "_leaf", None) in self.gradients.slots
+
+    def owns(self, x: Tensor) -> bool:
+        return isinstance(x._handle, Traced) and x not in self._given and not self._is_rebound(x)
+
+    def _is_rebound(self, x: Tensor) -> bool:
+        return id(x) in self._rebound and self._rebound[id(x)][0]() is x
+
+    def rebinding(self, x: Tensor) -> None:
+        if not self._is_rebound(x):
+            self._rebound[id(x)] = weakref.ref(x), detach(x)
+
+    def _unbind(self) -> list[tuple[Tensor, Tensor]]:
+        """Give rebound tensors their own memory again. Return it, with what they had come to be."""
+        pairs = []
+        while self._rebound:
+            reference, own = self._rebound.popitem()[1]
+            if (x := reference()) is not None:  # Otherwise it was a local alias.
+                pairs.append((own, detach(x)))
+                adopt(x, own)
+        return pairs
+
+    def _write_back(self) -> None:
+        pairs = [(own, x.clone()) for own, x in self._unbind() if not same_elements(own, x)]
+        for own, x in pairs:
+            assign("data", own, x)
 
     def read(self, x: Tensor) -> Value:
         """Return the value that `x` has now."""
@@ -210,7 +273,7 @@ class Tracer:
         self.gradients.local.add(leaf)
 
     def leaf(self, leaf: Leaf, use: Literal["read", "set", "add"]) -> Leaf:
-        return self.gradients.stand_in(leaf, use)
+        return self.gradients.stand_in(leaf, use, self.placeholder)
 
 
 class _RecordingPlan(Plan):

@@ -11,7 +11,7 @@ from tenplug.tensor.backward import backward
 from tenplug.tensor.memory import adopt, detach, same_elements
 from tenplug.tensor.tape import Leaf, View, edge_of
 from tenplug.tensor.tensor import Tensor
-from tenplug.tensor.tracing import Traced, refusal
+from tenplug.tensor.tracing import refusal
 from tenplug.tensor.writes import assign, assign_result, update
 
 __all__ = [
@@ -32,12 +32,13 @@ def rebind(x: Tensor, value: Tensor) -> None:
     value = arguments.tensor("data", value, "the new value")
     if same_elements(x, value):  # As at the end of `x.data += 1`.
         return
-    if current().tracer is not None and not isinstance(x._handle, Traced):
-        x._check_twin("data", value)  # A replay can change what a tensor holds, but not what it is.
-        assign("data", detach(x), detach(value))
-        return
     if not x.is_leaf:
         raise AutogradError("data: only a leaf can be given other elements; use copy_().")
+    if (tracer := current().tracer) is not None and not tracer.owns(x):
+        x._check_twin("data", value)  # A replay can change what a tensor holds, but not what it is.
+        tracer.rebinding(x)
+        adopt(x, value)
+        return
     tracked, grad = x.requires_grad, x.grad
     if tracked and not value.dtype.floating:
         raise DTypeError(f"data: a tensor that requires a gradient cannot become {value.dtype}.")
@@ -51,17 +52,17 @@ def rebind(x: Tensor, value: Tensor) -> None:
     x._node = x._leaf if tracked else None
 
 
-def _check_eager(op: str) -> None:
-    if current().tracer is not None:
+def _check_owned(op: str, x: Tensor) -> None:
+    if (tracer := current().tracer) is not None and not tracer.owns(x):
         raise refusal(
-            f"compile: {op} changes what a tensor is, and a replay can change only what it holds",
+            f"compile: {op} changes a tensor from outside, and a replay can only write to it",
             f"Write `x = x.{op[:-1]}(...)` instead.",
         )
 
 
 def take_shape(op: str, x: Tensor, view: Tensor) -> Tensor:
     """Make `x` stand for a view of itself that differs only in axes of size 1."""
-    _check_eager(op)
+    _check_owned(op, x)
     if x.is_leaf and x.requires_grad:
         raise AutogradError(
             f"{op}: cannot change the shape of a leaf that requires a gradient. Use {op[:-1]}."
@@ -79,7 +80,7 @@ def take_shape(op: str, x: Tensor, view: Tensor) -> Tensor:
 
 def cut_off(x: Tensor) -> Tensor:
     """Make `x` a leaf without a gradient."""
-    _check_eager("detach_")
+    _check_owned("detach_", x)
     if x.is_leaf:
         return x.requires_grad_(False)
     if isinstance(x._node, View):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tenplug.plugin import Span
-from tenplug.plugin._errors import CompileError
+from tenplug.tensor.numbers import Symbolic
 
 Run = range | Span
 
@@ -25,17 +25,17 @@ def length(run: Run) -> int:
 
 def sliced(size: int, item: slice) -> Run:
     """Return `range(size)[item]`."""
-    try:
+    start, stop = item.start, item.stop
+    if type(size) is int and not (isinstance(start, Symbolic) or isinstance(stop, Symbolic)):
         return range(size)[item]
-    except CompileError:  # A symbolic size refuses to become an int.
-        step = range(0)[:: item.step].step
+    step = range(0)[:: item.step].step
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def clamped(end: Any, default: int) -> Any:
         return default if end is None else max(end + size, low) if end < 0 else min(end, high)
 
-    start = clamped(item.start, low if step > 0 else high)
-    stop = clamped(item.stop, high if step > 0 else low)
+    start = clamped(start, low if step > 0 else high)
+    stop = clamped(stop, high if step > 0 else low)
     distance = stop - start if step > 0 else start - stop
     return Span(start, (distance - 1) // abs(step) + 1, step) if distance >= 0 else range(0)
 

@@ -21,6 +21,7 @@ from tenplug.plugin._errors import AxisError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import host
 from tenplug.tensor.memory import adopt, alias
+from tenplug.tensor.numbers import Symbolic
 from tenplug.tensor.plan import stretch
 from tenplug.tensor.rules import (
     Axes,
@@ -290,6 +291,9 @@ def squeeze(x: Tensor, /, axis: int | Sequence[int]) -> Tensor:
 
 def drop_ones(x: Tensor, axes: Axes) -> Tensor:
     among = axes_of("squeeze", axes, x.ndim)
+    for axis in () if axes is None else among:
+        if isinstance(size := x.shape[axis], Symbolic):
+            size.rule_out(1)
     return reshape(x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in among])
 
 

@@ -81,6 +81,6 @@ def _runnable(node: Node) -> Node:
         return node._replace(inputs=filled)
     if node.op.startswith("scatter"):
         return Node("copy", node.inputs[:1], node.outputs)
-    if node.op == "linear" and node.inputs[2] in filled:
+    if node.op == "linear" and node.inputs[2] in filled and 0 not in node.out.shape:
         return Node("broadcast", node.inputs[2:], node.outputs, attrs={"shape": node.out.shape})
     return node

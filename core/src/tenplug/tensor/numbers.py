@@ -24,6 +24,10 @@ class Symbolic:
 
     dtype: DType
 
+    def rule_out(self, value: int) -> None:
+        """Have the exported model refuse the sizes at which this is `value`."""
+        raise NotImplementedError
+
 
 def number_dtype(value: object) -> DType | None:
     """Return the default dtype of a Python or NumPy number, or None for anything else."""

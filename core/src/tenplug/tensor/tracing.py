@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from tenplug.hal._context import current
 from tenplug.loader._wording import users_line
 from tenplug.plugin import Spec
 from tenplug.plugin._errors import CompileError
@@ -47,6 +48,15 @@ class Tracer(Protocol):
     def tracking(self, base: Tensor) -> None:
         """Take note that autograd is about to give `base` a new history, for a write."""
 
+    def owns(self, x: Tensor) -> bool:
+        """Return whether the traced function has made `x`, so that it may become anything."""
+
+    def rebinding(self, x: Tensor) -> None:
+        """Take note that `data` is about to be set on a tensor that it does not own."""
+
+    def refused(self, message: str) -> None:
+        """Fail in the end, even if the traced function catches the error with this message."""
+
     def made(self, leaf: Leaf) -> None:
         """Take note of the leaf of a tensor that was made while tracing."""
 
@@ -62,4 +72,7 @@ class Tracer(Protocol):
 
 def refusal(problem: str, fix: str) -> CompileError:
     """Return the error for something that a trace cannot hold, with the line that asked for it."""
-    return CompileError(f"{problem}, at {users_line()}\n{fix}")
+    message = f"{problem}, at {users_line()}\n{fix}"
+    if (tracer := current().tracer) is not None:
+        tracer.refused(message)
+    return CompileError(message)

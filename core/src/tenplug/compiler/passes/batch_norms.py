@@ -8,7 +8,8 @@ from tenplug.compiler.passes.rewriting import Rewriter
 from tenplug.plugin import Graph, Node, Value
 from tenplug.runtime._nodes import readers, steady
 
-_SHIFTS, _SCALES = ("add", "subtract"), ("multiply", "divide")
+_SHIFTS, _SCALES = ("add", "subtract"), ("multiply",)
+"""Not "divide": where the divisor is zero, infinite weights would give NaN."""
 
 
 def fold_batch_norms(graph: Graph) -> Graph:
