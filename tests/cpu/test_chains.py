@@ -1,5 +1,8 @@
 """Fused elementwise ops, which must equal the separate kernels bit for bit."""
 
+import operator
+import random
+
 import numpy as np
 import pytest
 from cpu.graphs import kernels
@@ -92,6 +95,27 @@ def test_values_of_different_widths_share_the_temporaries():
 
     mask = tp.asarray(whole(3000, seed=2) > 0)
     fused(function, tp.asarray(normal(3000)), tp.asarray(whole(3000, dtype="int64")), mask)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_chains_never_overwrite_a_value_that_is_still_needed(seed):
+    ops = [
+        *(operator.add, operator.sub, operator.mul, operator.truediv, tp.maximum, tp.minimum),
+        *(lambda a, b: 0.3 - a * b, lambda a, b: abs(a) + tp.tanh(b), lambda a, b: -a * 2 + b),
+        lambda a, b: tp.where(a < b, a, 0.5),
+        lambda a, b: a.to(tp.float16) + b.to(tp.float16),
+        lambda a, b: a.to(tp.float64) * b,
+    ]
+
+    def function(*values):
+        choose, values = random.Random(seed).choice, list(values)
+        for _ in range(10):
+            pair = values[-1], choose(values)
+            values.append(choose(ops)(*choose([pair, pair[::-1]])))
+        return values[-1]
+
+    args = [tp.asarray(normal(900, seed=i)) for i in range(3)]
+    np.testing.assert_array_equal(tp.compile(function)(*args).numpy(), function(*args).numpy())
 
 
 def test_numbers_that_compare_equal_stay_apart():

@@ -76,12 +76,12 @@ def _operand(node: Node, position: int) -> Value | tuple[DType, float]:
 def _product(subgraph: Subgraph, specs: Mapping[Value, Spec]) -> Prepared | None:
     graph = subgraph.graph
     head, *tail = graph.nodes
-    x, weight, bias = (*head.inputs, None)[:3]
+    x, weight, *bias = head.reads
     dtype = head.out.dtype
     # The product is computed where the output will be, so the two must be alike.
     if not dtype.floating or is_half(dtype) or graph.outputs[0].dtype is not dtype:
         return None
-    if bias is not None and not specs[bias].contiguous:
+    if not all(specs[vector].contiguous for vector in bias):
         return None
     out = dense(subgraph.outputs[0], _nn_ops.CHANNELS_LAST if head.op == "conv2d" else None)
     multiplication = _multiplication(head, specs[x], specs[weight], out)
@@ -104,7 +104,8 @@ def _product(subgraph: Subgraph, specs: Mapping[Value, Spec]) -> Prepared | None
         layout = head.op, head.attrs.get("groups"), multiplication.in_panels
         packings[positions[weight]] = Packing(pack.launch("rw"), nbytes, layout)
 
-    at = _native.Positions(*(positions.get(value, -1) for value in (x, weight, bias, head.out)))
+    bias_at = positions[bias[0]] if bias else -1
+    at = _native.Positions(positions[x], positions[weight], bias_at, positions[head.out])
     kernel = multiplication.kernel(at, epilogue)
     launch = kernel.launch("r" * len(specs) + ("ww" if kernel.scratch else "w"))
     return Prepared(launch, kernel.scratch, output_strides=[out.strides], packings=packings)
