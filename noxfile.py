@@ -140,7 +140,9 @@ def sanitize(session: nox.Session, sanitizers: str) -> None:
     # Python is not instrumented, so the runtimes must be loaded before it. It also frees too
     # little at exit for a leak check to mean anything.
     if sanitizers == "thread":
-        tests = [f"tests/cpu/test_{name}.py" for name in ("threads", "streams", "allocator")]
+        tests = [
+            f"tests/cpu/test_{name}.py" for name in ("threads", "streams", "allocator", "replay")
+        ]
         options = f"suppressions={ROOT}/tests/cpu/thread_sanitizer.supp:halt_on_error=1"
         environment = {
             "LD_PRELOAD": preload("libtsan.so"),

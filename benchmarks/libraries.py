@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import CASES, THREADS, Workload, chain, initial_weight, inputs, network
+from benchmarks.workloads import CASES, CHAINS, THREADS, Workload, initial_weight, inputs, network
 
 RATE = 1e-4
 
@@ -71,7 +71,7 @@ def in_framework(name: str, xp: Any, compiled: bool, *options: Any, **adam: Any)
         run = _calling(xp.compile(step) if compiled else step, *data)
         return Workload(run, lambda loss: np.asarray(loss.item()))
     data = [xp.asarray(array).requires_grad_(kind == "tracked_add") for array in inputs(name)]
-    run = _calling(xp.compile(chain), *data) if kind == "chain" else _repeated(kind, *data)
+    run = _calling(xp.compile(CHAINS[name]), *data) if kind == "chain" else _repeated(kind, *data)
     return Workload(run, lambda out: out.detach().numpy())
 
 

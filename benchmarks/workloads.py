@@ -29,7 +29,8 @@ CASES = {
     "cnn": Case("CNN training step", "step", 1.0, ((64, 1, 28, 28),)),
     "transformer": Case("transformer training step", "step", 1.0),
     "mlp-compiled": Case("compiled MLP training step", "step", 0.9, ((64, 784),), "jax"),
-    "chain": Case("eight elementwise ops on 4M elements, compiled", "chain", 1.15, ((2**22,),) * 2),
+    "chain": Case("eight ops on 4M elements, one of them tanh", "chain", 1.15, ((2**22,),) * 2),
+    "chain-cheap": Case("eight ops on 4M elements, all cheap", "chain", 1.15, ((2**22,),)),
 }
 
 
@@ -48,8 +49,10 @@ def inputs(name: str) -> list[Any]:
     return [*arrays, rng.integers(0, 10, 64)] if case.kind == "step" else arrays
 
 
-def chain(x: Any, y: Any) -> Any:
-    return ((x * y + 1.5).tanh() * x - y).abs() * 0.5 + x
+CHAINS: dict[str, Callable[..., Any]] = {
+    "chain": lambda x, y: ((x * y + 1.5).tanh() * x - y).abs() * 0.5 + x,
+    "chain-cheap": lambda x: ((x * 1.5 + 2).relu() * x - 3).abs() * 0.5 + x,
+}
 
 
 def initial_weight(name: str, shape: tuple[int, ...]) -> Any:
