@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import pickle
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -239,6 +240,21 @@ def test_what_cannot_be_replayed_is_refused():
         tp.compile(lambda: tp.random.uniform(2, generator=tp.random.Generator()))()
     with pytest.raises(TypeError, match="expected a function or a Module"):
         tp.compile(nn.Linear)
+
+
+def test_an_interrupt_while_a_scope_is_left_does_not_leave_the_thread_tracing():
+    def interrupt(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "leave":
+            raise KeyboardInterrupt
+
+    def work(x):
+        out = x + 1
+        sys.setprofile(interrupt)
+        return out
+
+    with pytest.raises(KeyboardInterrupt):
+        tp.compile(work)(tp.ones(()))
+    assert (tp.ones(()) + 1).item() == 2
 
 
 def test_a_traced_tensor_can_be_printed(capsys):

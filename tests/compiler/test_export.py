@@ -169,6 +169,17 @@ def test_squeezing_a_named_size_is_never_silently_skipped(exported):
         loaded(tp.ones((1, 2)))
 
 
+def test_sizes_that_would_give_fewer_chunks_are_refused(exported):
+    loaded = exported(lambda x: x.chunk(2)[-1] * divmod(x.shape[0], 2)[1], tp.ones(4))
+    assert loaded(tp.arange(3.0)).tolist() == [2]
+    with pytest.raises(tp.ShapeError, match="the model needs"):
+        loaded(tp.ones(1))
+
+
+def test_a_slice_may_be_longer_than_the_example(exported):
+    assert exported(lambda x: x[:2] + 1, tp.ones(1))(tp.ones(1)).tolist() == [2]
+
+
 def test_a_fused_layer_takes_an_empty_batch(exported):
     loaded = exported(nn.Sequential(nn.Linear(2, 3), nn.ReLU()), tp.ones((2, 2)))
     assert loaded(tp.ones((0, 2))).shape == (0, 3)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from tenplug.autograd._nests import mapped, tensors_in
 from tenplug.compiler._arguments import difference, key_of, objects_in
@@ -32,6 +33,9 @@ from tenplug.tensor.tape import clock
 OFTEN, RECENTLY = 8, 32
 """The warning comes when so many of so many consecutive calls have had to trace."""
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 _tracing = ForkSafeLock()
 
 
@@ -45,6 +49,15 @@ def _without_collections() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def _in_own_context(function: Callable[P, R]) -> Callable[P, R]:
+    """Ctrl-C can come while a scope is being left, and must not leave the thread tracing."""
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        return contextvars.copy_context().run(function, *args, **kwargs)
+
+    return run
 
 
 class CompileInfo(NamedTuple):
@@ -94,7 +107,7 @@ class Compiled:
                 if isinstance(found, str):
                     self._missed(self._cause or found)
                     self._drop_outdated(key)
-                    with self._watching(key) as watch:
+                    with _without_collections(), self._watching(key) as watch:
                         trace, passed, stored = self._trace(watch, key, tensors, args, kwargs)
                         return trace.replay(passed, stored)
         return found[0].replay(found[1])
@@ -139,7 +152,7 @@ class Compiled:
             undo(watch)
             watch.close()
 
-    @_without_collections()
+    @_in_own_context
     def _trace(
         self, watch: Watch, key: Any, tensors: list[Tensor], args: Any, kwargs: Any
     ) -> tuple[Trace, list[Tensor], list[Tensor]]:
@@ -207,7 +220,7 @@ class Compiled:
         key, tensors = _keyed(args, kwargs)
         with _tracing.held:
             if isinstance(found := self._cached(key, tensors), str):
-                with self._watching(key) as watch:
+                with _without_collections(), self._watching(key) as watch:
                     return self._trace(watch, key, tensors, args, kwargs)[0].explain()
         return found[0].explain()
 

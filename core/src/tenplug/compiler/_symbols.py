@@ -118,6 +118,7 @@ def _at_most(a: Any, b: Any) -> bool:
         least = slack.formula.value(dict.fromkeys(symbols.examples, smallest))
         if least > 0 or (holds and least == 0):
             return holds
+    holds = bool(_example(symbols, a, 0) <= _example(symbols, b, 0))  # The example itself must run.
     _assume(symbols, *(("<=", a, b) if holds else ("<", b, a)))
     return holds
 
@@ -129,7 +130,7 @@ def _equal(a: Quantity, b: Any) -> bool:
     holds = _example(a.symbols, difference, 2 if asker else 0) == 0
     # Sizes that differ only by how they round, as h and 2 * (h // 2), may be meant to be equal.
     rounded = isinstance(difference, Size) and difference.rounded
-    if asker and not (holds and rounded):
+    if asker and not (holds and rounded and _example(a.symbols, difference, 0) == 0):
         return False
     if holds and not rounded and not isinstance(b, Quantity):
         a.fix(f"compares it to {b}")
@@ -165,6 +166,9 @@ class Quantity(Symbolic):
 
     def __rmod__(self, other: Any) -> Any:
         return other - other // self * self
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
 
     def __neg__(self) -> Any:
         return self * -1

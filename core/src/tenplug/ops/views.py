@@ -392,4 +392,6 @@ def chunk(x: Tensor, chunks: int, axis: int) -> tuple[Tensor, ...]:
     size = (total + chunks - 1) // chunks
     if type(total) is int:
         return split(x, size, axis)
-    return split(x, [*[size] * (chunks - 1), total - size * (chunks - 1)], axis)
+    if isinstance(last := total - size * (chunks - 1), Symbolic):
+        last.rule_out(0)  # There would be fewer chunks.
+    return split(x, [*[size] * (chunks - 1), last], axis)
