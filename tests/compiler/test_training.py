@@ -324,3 +324,23 @@ def test_hooks_that_a_backward_pass_from_outside_cannot_call_are_refused():
     assert seen == []
     with pytest.raises(tp.AutogradError, match="hook on an argument"):
         tp.compile(lambda x: hooked(x, tp.negative))(x * 1).backward()
+
+
+def test_the_gradient_of_a_result_that_feeds_another_is_whole_or_refused():
+    def work(x, inside):
+        hidden = x * 2
+        hidden.retain_grad()
+        loss = (hidden * hidden).sum()
+        if inside:
+            loss.backward()
+        return hidden, loss
+
+    compiled = tp.compile(work)
+    for value in (1.0, 2.0):
+        x = tp.full((), value, requires_grad=True)
+        assert compiled(x, True)[0].grad.item() == 4 * value
+        hidden, loss = compiled(x, False)
+        with pytest.raises(tp.AutogradError, match="would miss the gradient"):
+            loss.backward()
+        (hidden * 3).backward()
+        assert hidden.grad.item() == 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from functools import partial
@@ -18,8 +19,9 @@ from tenplug.plugin import Graph, Spec, Value
 from tenplug.plugin._errors import AutogradError, TenplugError
 from tenplug.runtime._executable import Executable
 from tenplug.tensor.backward import Pass, leading_to
-from tenplug.tensor.function import Result
+from tenplug.tensor.function import Port, Result
 from tenplug.tensor.gradient import Saved, released, save
+from tenplug.tensor.hooks import Hooked, retaining
 from tenplug.tensor.memory import dense_spec, empty
 from tenplug.tensor.tape import Bundle, Edge, Joint, Leaf, Node, edge_of, history
 
@@ -140,6 +142,8 @@ class Derivative:
         self.edges = [positions.get(cast(Leaf, edge), edge) for edge in grads]
         self.cells = list(recording.first)[len(seeds) :]
         self._sources = [reached[edge] for edge in grads]
+        feeding = {number: reached[root] - {number} for number, root in roots.items()}
+        self._feeding = {number: later for number, later in feeding.items() if later}
         self._origins = {value: reached[node] for value, node in walk.makers.items()}
         self._executables: dict[frozenset[int], Executable] = {}
         self._specs = tuple([grad._spec for grad in grads.values()])
@@ -163,10 +167,14 @@ class Derivative:
             results[number]._node = Node(refusal, (), ())
         if self._seeds:
             edges = tuple([edge_of(passed[e]) if isinstance(e, int) else e for e in self.edges])
-            saved = {i: x if self._written[i] else save(x) for i, x in enumerate(kept)}
+            saved: dict[Any, Any] = {
+                i: x if self._written[i] else save(x) for i, x in enumerate(kept)
+            }
             node = Joint(self, self._specs, edges, saved)
-            for number in self._seeds:
-                results[number]._node = Node(Result(_NAME, number), (None,), (node,))
+            ports = {n: Port(Result(_NAME, n), (None,), (node,)) for n in self._seeds}
+            saved["ports"] = {number: weakref.ref(ports[number]) for number in self._feeding}
+            for number, port in ports.items():
+                results[number]._node = port
 
     name = _NAME
 
@@ -174,6 +182,13 @@ class Derivative:
         arrived = cast(Bundle, grad)
         if node.saved is None:
             raise released(_NAME)
+        for number, later in self._feeding.items():
+            if not later.isdisjoint(arrived) and _is_observed(node.saved["ports"][number]()):
+                raise AutogradError(
+                    f"{_NAME}: a hook or retain_grad on one result would miss the gradient that"
+                    " another sends through it. Call backward inside the function, or compile the"
+                    " parts before and after that result separately."
+                )
         kept = [node.saved[position] for position in range(len(self._written))]
         kept = [x.restore(_NAME, "a value") if type(x) is Saved else x for x in kept]
         seeds = [_seed(arrived.get(number), spec) for number, spec in self._seeds.items()]
@@ -195,6 +210,13 @@ def _reached(roots: Mapping[int, Edge], nodes: list[Node]) -> dict[Edge, set[int
         for edge in filter(None, node.edges):
             reached[edge] |= reached[node]
     return reached
+
+
+def _is_observed(node: Node | None) -> bool:
+    if node is None:
+        return False
+    hooked = isinstance(node.step, Hooked) and bool(node.step.hooks)
+    return hooked or any(x._node is node for x in retaining())
 
 
 def _with_zeros(graph: Graph, absent: Set[Value]) -> Graph:

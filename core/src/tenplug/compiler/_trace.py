@@ -24,7 +24,7 @@ from tenplug.runtime._overlap import by_storage, collision
 from tenplug.runtime._text import graph_text
 from tenplug.tensor.backward import accumulate, backward
 from tenplug.tensor.grad_mode import Scope
-from tenplug.tensor.hooks import Hooked
+from tenplug.tensor.hooks import Hooked, retaining
 from tenplug.tensor.memory import adopt, alias, same_elements, storage_of
 from tenplug.tensor.tape import Leaf, Node, View, ViewStep, edge_of
 from tenplug.tensor.tracing import Traced
@@ -149,11 +149,16 @@ class Trace:
             for position, x in enumerate(placeholders)
             if x.is_leaf and x.requires_grad != tracer.passed[position].requires_grad
         ]
-        # New leaves, such as an input that the function takes the gradient by, and then returns.
-        self._leaves = [
-            (number, None if x._leaf.grad is None else self._number(x._leaf.grad))
+        # New tensors with a `grad`, such as an input that the function takes the gradient by.
+        retained = set(retaining())
+        self._graded = [
+            (
+                number,
+                x.is_leaf,
+                None if (grad := x._own_leaf().grad) is None else self._number(grad),
+            )
             for number, x in enumerate(visible)
-            if _is_new(x, placeholders) and x.requires_grad and x.is_leaf
+            if _is_new(x, placeholders) and x.requires_grad and (x.is_leaf or x in retained)
         ]
 
     def _gradient(self, slot: Slot) -> _Gradient:
@@ -288,8 +293,10 @@ class Trace:
                 results[number] = x
         for assign, numbers in self._stores:
             assign([results[number] for number in numbers])
-        for number, grad in self._leaves:
-            results[number].requires_grad_()._leaf.grad = None if grad is None else results[grad]
+        for number, is_leaf, grad in self._graded:
+            x = results[number]
+            x.requires_grad_() if is_leaf else x.retain_grad()
+            x._own_leaf().grad = None if grad is None else results[grad]
         added = []
         for owner, _, _, action, grad in self._gradients:
             leaf_ = passed[owner]._leaf if isinstance(owner, int) else owner

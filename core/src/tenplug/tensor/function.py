@@ -108,7 +108,7 @@ class Function:
         return type(output)(*results) if hasattr(output, "_fields") else tuple(results)
 
 
-class _Port(Node):
+class Port(Node):
     """The node of one result of a call."""
 
     __slots__ = ("__weakref__",)
@@ -130,12 +130,12 @@ class _Call:
     def __init__(self, function: type[Function], ctx: FunctionCtx) -> None:
         self.name, self.function, self.ctx = ctx._name, function, ctx
         self.results: list[Spec | None] = []
-        self.ports: weakref.WeakValueDictionary[int, _Port] = weakref.WeakValueDictionary()
+        self.ports: weakref.WeakValueDictionary[int, Port] = weakref.WeakValueDictionary()
         # Where the gradient of each saved tensor goes: an edge, or the position of a result.
         self.origins: list[Edge | int | None] = []
 
     def port(self, node: Node, position: int) -> Node:
-        fresh = _Port(Result(self.name, position), (None,), (node,))
+        fresh = Port(Result(self.name, position), (None,), (node,))
         return self.ports.setdefault(position, fresh)
 
     def record(self, args: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
