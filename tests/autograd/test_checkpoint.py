@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 import tenplug as tp
@@ -49,26 +47,6 @@ def test_second_derivatives_and_custom_functions_pass_through():
     (first,) = grad(checkpoint(lambda x: Cube.apply(x * x), x), x, create_graph=True)
     assert (first.item(), grad(first, x)[0].item()) == (6 * 2**5, 30 * 2**4)
     assert tp.grad(lambda x: checkpoint(Cube.apply, x))(x).item() == 12
-
-
-def test_the_values_inside_are_freed_and_computed_once_more():
-    calls = []
-
-    def block(x):
-        calls.append(None)
-        for _ in range(8):
-            x = x.tanh()
-        return x
-
-    with tp.device("cpu"):
-        x = tp.ones(2**16, requires_grad=True)
-        gc.collect()
-        before = tp.hal.memory_allocated()
-        y = checkpoint(block, x)
-        kept = tp.hal.memory_allocated() - before
-        y.sum().backward()
-        after = tp.hal.memory_allocated() - before
-    assert (round(kept / 2**18), round(after / 2**18), len(calls)) == (1, 2, 2)
 
 
 @pytest.mark.parametrize("change", ["argument", "weight", "path"])

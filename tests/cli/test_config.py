@@ -15,6 +15,7 @@ def test_show_gives_each_value_with_its_source(box):
         ["fallback", "warn", "default"],
         ["probe", "true", "default"],
         ["probe_timeout", "30", "default"],
+        ["runtime_only", "false", "default"],
     ]
 
 

@@ -94,3 +94,23 @@ def test_a_full_device_waits_for_memory_that_a_stream_will_free():
 def test_an_impossible_size_is_a_memory_error(nbytes):
     with pytest.raises(MemoryError, match=str(nbytes)):
         allocate(nbytes)
+
+
+def test_the_values_inside_a_checkpoint_are_freed_and_computed_once_more():
+    calls = []
+
+    def block(x):
+        calls.append(None)
+        for _ in range(8):
+            x = x.tanh()
+        return x
+
+    with tp.device("cpu"):
+        x = tp.ones(2**16, requires_grad=True)
+        gc.collect()
+        before = hal.memory_allocated()
+        y = tp.autograd.checkpoint(block, x)
+        kept = hal.memory_allocated() - before
+        y.sum().backward()
+        after = hal.memory_allocated() - before
+    assert (round(kept / 2**18), round(after / 2**18), len(calls)) == (1, 2, 2)

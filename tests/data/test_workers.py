@@ -144,7 +144,7 @@ def test_tasks_and_batches_larger_than_a_pipe_get_through_and_exit_is_clean(with
 
 def test_forked_servers_without_a_seed_shuffle_differently(with_noise):
     source = """
-        tp.use("cpu")  # Not every device survives a fork.
+        tp.device("cpu").__enter__()  # Not every device survives a fork.
         loader = DataLoader(range(30), 30, shuffle=True)
         list(loader)
         for _ in range(3):

@@ -196,7 +196,8 @@ def test_the_signature_can_be_inspected(decoder):
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 def test_weights_are_mapped_and_forked_workers_share_them(program, path):
     with tp.device("cpu"):
-        layers = nn.Sequential(*[nn.Linear(1024, 1024) for _ in range(8)])
+        # Enough of them to dwarf the 20 MB of buffers that NumPy's BLAS takes in a new process.
+        layers = nn.Sequential(*[nn.Linear(1024, 1024) for _ in range(32)])
         tp.export(layers, tp.ones((2, 1024)), path)
     source = f"""
         import os, re, resident, sys, warnings
@@ -225,4 +226,4 @@ def test_weights_are_mapped_and_forked_workers_share_them(program, path):
     loading, worker, compiler = output.split()
     weights = path.stat().st_size
     assert (int(loading) < weights / 8, compiler) == (True, "False")
-    assert int(worker) < weights / 2
+    assert int(worker) < weights / 4
