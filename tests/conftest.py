@@ -1,6 +1,7 @@
 """Tests run on the backend that TENPLUG_BACKEND names, and ignore the user's own settings."""
 
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -35,6 +36,15 @@ def pytest_report_header():
 @pytest.fixture(autouse=True)
 def _seeded():
     tp.random.seed(0)
+
+
+@pytest.fixture
+def no_collector():
+    """Collect what earlier tests left, and then nothing: cycles show, and counts stay still."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """What a compiled function keeps alive. The collector is off, so that cycles show too."""
 
-import gc
 import types
 import weakref
 
@@ -9,12 +8,7 @@ import pytest
 import tenplug as tp
 from tenplug import nn
 
-
-@pytest.fixture(autouse=True)
-def _without_collections():
-    gc.disable()
-    yield
-    gc.enable()
+pytestmark = pytest.mark.usefixtures("no_collector")
 
 
 @pytest.mark.parametrize("mode", [tp.no_grad, tp.enable_grad])

@@ -25,6 +25,7 @@ def test_writes_show_on_both_sides_at_any_alignment():
         assert x[0].item() == 100
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_the_owner_lives_as_long_as_any_view_and_no_longer():
     array = np.arange(10.0)
     owner, before = weakref.ref(array), hal.memory_allocated()

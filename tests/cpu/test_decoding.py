@@ -10,7 +10,10 @@ import tenplug as tp
 import tenplug.nn.functional as F
 from tenplug import hal
 
-pytestmark = pytest.mark.parametrize("dtype", [tp.float32, tp.float16, tp.bfloat16], ids=str)
+pytestmark = [
+    pytest.mark.parametrize("dtype", [tp.float32, tp.float16, tp.bfloat16], ids=str),
+    pytest.mark.usefixtures("no_collector"),
+]
 
 CAPACITY = 4096
 

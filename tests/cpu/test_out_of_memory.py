@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 import tenplug as tp
@@ -9,13 +7,10 @@ MIB = 2**20
 
 
 @pytest.fixture
-def limit():
+def limit(no_collector):
     """Allow so many more bytes than are in use, with the garbage collector off."""
-    gc.collect()
-    gc.disable()
     yield lambda nbytes: hal.set_memory_limit(hal.memory_allocated() + nbytes)
     hal.set_memory_limit(None)
-    gc.enable()
 
 
 # A batch of 4,096 makes activations of 4 MiB. Forward keeps three, and backward needs more.
@@ -48,6 +43,7 @@ def test_garbage_is_freed_before_giving_up(limit):
     assert tp.ones(MIB).sum().item() == MIB
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_each_peak_can_be_reset_alone():
     def above_now():
         allocated = hal.max_memory_allocated() > hal.memory_allocated()

@@ -100,6 +100,7 @@ def test_every_half_precision_weight_is_read_exactly(half):
 
 
 @pytest.mark.parametrize("dtype", [tp.float32, tp.float16, tp.bfloat16])
+@pytest.mark.usefixtures("no_collector")
 def test_a_few_rows_meet_a_weight_without_a_copy_of_it(dtype):
     weight, x = tp.ones((2048, 2048), dtype=dtype), tp.ones((3, 2048), dtype=dtype)
     hal.reset_peak_memory_stats()

@@ -171,6 +171,7 @@ def test_fork_works_after_queries_and_explains_itself_after_work(program):
     ]
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_memory_queries_agree_with_each_other():
     x = tp.ones(1000)
     stats = hal.memory_stats()

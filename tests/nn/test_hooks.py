@@ -1,5 +1,4 @@
 import copy
-import gc
 import pickle
 import weakref
 
@@ -138,16 +137,13 @@ def test_a_copy_has_its_own_hooks_and_handles(duplicate):
     assert (module(1), twin(1)) == (-1, 1)
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_hooks_keep_nothing_alive():
     module = nn.Linear(2, 2)
     handle = module.register_full_backward_hook(lambda *_: None)
-    gc.disable()
-    try:
-        out = module(tp.ones(2, requires_grad=True))
-        out.sum().backward()
-        references = weakref.ref(module), weakref.ref(out)
-        del module, out
-        assert [reference() for reference in references] == [None, None]
-    finally:
-        gc.enable()
+    out = module(tp.ones(2, requires_grad=True))
+    out.sum().backward()
+    references = weakref.ref(module), weakref.ref(out)
+    del module, out
+    assert [reference() for reference in references] == [None, None]
     handle.remove()

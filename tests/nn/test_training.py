@@ -28,6 +28,7 @@ def test_a_network_follows_pytorch_without_the_host(name, monkeypatch):
     assert ours[-1] < ours[0]
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_memory_stays_flat_over_a_thousand_steps_without_the_collector():
     with tp.device("cpu"):
         nn = tp.nn
@@ -52,10 +53,6 @@ def test_memory_stays_flat_over_a_thousand_steps_without_the_collector():
             # A collection counts the cycles, and empties Python's free lists, which fill slowly.
             return device, gc.collect(), sys.getallocatedblocks()
 
-        gc.disable()
-        try:
-            early, late = usage_after(300), usage_after(1000)
-        finally:
-            gc.enable()
+        early, late = usage_after(300), usage_after(1000)
     assert late[:2] == (early[0], 0)
     assert late[2] - early[2] < 500  # One object left per step would be 1,000.

@@ -115,6 +115,7 @@ def test_tensors_as_indices_and_masks_with_one_value_make_nothing_wait():
         "cache.scatter_(2, at.expand(2, 4, 1, 8), new[:, :, None])",
     ],
 )
+@pytest.mark.usefixtures("no_collector")
 def test_writing_a_step_of_a_cache_does_not_copy_the_cache(write):
     pytest.importorskip("tenplug_cpu", reason="it is the backend that counts its memory")
     with tp.device("cpu"):

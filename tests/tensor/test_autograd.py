@@ -155,22 +155,18 @@ def test_very_long_chains_run_backward_and_are_dropped():
     assert x.grad.item() == 2
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_graphs_hold_no_cycles():
-    gc.collect()
-    gc.disable()
-    try:
-        x = leaf([1, 2, 3])
-        for _ in range(2):  # The first round fills caches.
-            gc.collect()
-            y = x.exp()
-            y = y + y[:1] * y
-            y[1:] *= y[:-1].softmax(0)
-            alive = weakref.ref(y)
-            del y
-        assert alive() is None
-        assert gc.collect() == 0
-    finally:
-        gc.enable()
+    x = leaf([1, 2, 3])
+    for _ in range(2):  # The first round fills caches.
+        gc.collect()
+        y = x.exp()
+        y = y + y[:1] * y
+        y[1:] *= y[:-1].softmax(0)
+        alive = weakref.ref(y)
+        del y
+    assert alive() is None
+    assert gc.collect() == 0
 
 
 def test_grad_nests_and_leaves_no_trace():

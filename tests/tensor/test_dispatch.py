@@ -76,6 +76,7 @@ def test_the_kinds_of_numbers_are_in_the_key():
         assert [(x + n).tolist() for n in (True, 1, np.float32(1))] == [[1, 1], [2, 1], [2, 1]]
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_ever_new_shapes_leave_memory_bounded():
     x = tp.ones(1, device="reference")
 
@@ -85,13 +86,8 @@ def test_ever_new_shapes_leave_memory_bounded():
             assert (view + view).shape == (size, 0)
         return len(gc.get_objects())
 
-    gc.collect()
-    gc.disable()
-    try:
-        early = objects_after(range(PLANS_PER_OP * 4))
-        late = objects_after(range(PLANS_PER_OP * 4, 100_000))
-    finally:
-        gc.enable()
+    early = objects_after(range(PLANS_PER_OP * 4))
+    late = objects_after(range(PLANS_PER_OP * 4, 100_000))
     assert late - early < 5000
     info = tp.dispatch_cache_info()
     assert info.size <= info.max_size
