@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,8 @@ _cache = tempfile.TemporaryDirectory(prefix="tenplug-tests-")
 
 
 def pytest_configure():
+    # A background job ignores Ctrl-C, and so would the programs that tests start and interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(TENPLUG_CACHE_DIR=_cache.name, TENPLUG_FALLBACK="allow")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tp.BackendWarning)

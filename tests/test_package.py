@@ -43,7 +43,6 @@ def test_any_module_can_be_the_first_import(module):
 def test_an_interrupt_stops_a_loop_and_the_next_op_is_right(program):
     source = """
         import os, signal, threading
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         x = tp.ones((64, 64), requires_grad=True)
         x.sum().backward()
         try:

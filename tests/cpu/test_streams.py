@@ -156,7 +156,6 @@ def test_more_work_than_a_queue_holds():
 def test_ctrl_c_interrupts_a_wait(python):
     script = """
         x = tp.ones((1500, 1500))
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         with hal.Stream() as stream:
             for _ in range(1000):
                 x **= x

@@ -118,8 +118,7 @@ def test_ctrl_c_during_the_probe_stops_the_program_and_the_child(box):
     lock = box.write(box.root / "lock", "")
     hold = f"import fcntl; file = open({str(lock)!r}); fcntl.flock(file, fcntl.LOCK_EX)"
     box.install("toy", hal=f"{hold}; note('hanging'); {HANG}")
-    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    process = box.start("-c", PRELUDE + heed + "loader.selected()")
+    process = box.start("-c", PRELUDE + "loader.selected()")
     while not box.pids("toy", "hanging") and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(signal.SIGINT)
