@@ -344,3 +344,23 @@ def test_the_gradient_of_a_result_that_feeds_another_is_whole_or_refused():
             loss.backward()
         (hidden * 3).backward()
         assert hidden.grad.item() == 3
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_differentiating_by_a_result_that_feeds_another_is_whole_or_refused(order):
+    def work(x):
+        hidden = x * 2
+        return (hidden, hidden * hidden, x * 5)[::order]
+
+    x = tp.ones((), requires_grad=True)
+    hidden, square, apart = tp.compile(work)(x)[::order]
+    for ask in (
+        lambda: tp.autograd.grad(square + hidden, hidden),
+        lambda: tp.autograd.grad(square * 2, [x, hidden], allow_unused=True),
+        lambda: tp.autograd.backward(square + hidden, inputs=hidden),
+    ):
+        with pytest.raises(tp.AutogradError, match="would miss the gradient"):
+            ask()
+    assert tp.autograd.grad(hidden * 3 + apart, hidden)[0].item() == 3
+    assert tp.autograd.grad(square * 7 + hidden, square)[0].item() == 7
+    assert tp.autograd.grad(square + hidden, x)[0].item() == 10

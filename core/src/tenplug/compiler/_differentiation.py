@@ -46,6 +46,26 @@ _CUT = Refusal(
 )
 
 
+def _missing(observer: str) -> AutogradError:
+    return AutogradError(
+        f"{_NAME}: {observer} one result would miss the gradient that another sends through it."
+        " Take the gradient inside the function, or compile the parts before and after that result"
+        " separately."
+    )
+
+
+class _Feeding(Port):
+    """The node of a result that `later` ones were computed from, which the tape does not show."""
+
+    __slots__ = ("later",)
+    later: list[weakref.ref[Port]]
+
+    def check_goal(self, roots: Sequence[Edge]) -> None:
+        behind = set(history(roots, since=cast(Joint, self.edges[0]).order))
+        if any(port() in behind for port in self.later):
+            raise _missing("differentiating by")
+
+
 class _Inner(Pass):
     """A pass that stops at the nodes from before the trace.
 
@@ -171,10 +191,15 @@ class Derivative:
                 i: x if self._written[i] else save(x) for i, x in enumerate(kept)
             }
             node = Joint(self, self._specs, edges, saved)
-            ports = {n: Port(Result(_NAME, n), (None,), (node,)) for n in self._seeds}
+            ports = {
+                n: (_Feeding if n in self._feeding else Port)(Result(_NAME, n), (None,), (node,))
+                for n in self._seeds
+            }
             saved["ports"] = {number: weakref.ref(ports[number]) for number in self._feeding}
             for number, port in ports.items():
                 results[number]._node = port
+                if isinstance(port, _Feeding):
+                    port.later = [weakref.ref(ports[n]) for n in self._feeding[number]]
 
     name = _NAME
 
@@ -184,11 +209,7 @@ class Derivative:
             raise released(_NAME)
         for number, later in self._feeding.items():
             if not later.isdisjoint(arrived) and _is_observed(node.saved["ports"][number]()):
-                raise AutogradError(
-                    f"{_NAME}: a hook or retain_grad on one result would miss the gradient that"
-                    " another sends through it. Call backward inside the function, or compile the"
-                    " parts before and after that result separately."
-                )
+                raise _missing("a hook or retain_grad on")
         kept = [node.saved[position] for position in range(len(self._written))]
         kept = [x.restore(_NAME, "a value") if type(x) is Saved else x for x in kept]
         seeds = [_seed(arrived.get(number), spec) for number, spec in self._seeds.items()]

@@ -249,8 +249,12 @@ def _roots(
 
 
 def _towards(goals: Collection[Edge], roots: Iterable[tuple[Edge, Tensor]]) -> set[Edge]:
+    starts = [root for root, _ in roots]
+    for goal in goals:
+        if isinstance(goal, Node):
+            goal.check_goal(starts)
     since = min(goal.order if isinstance(goal, Node) else 0 for goal in goals)
-    return leading_to(goals, history([root for root, _ in roots], since))
+    return leading_to(goals, history(starts, since))
 
 
 def backward(

@@ -58,6 +58,9 @@ class Node:
     def edge(self) -> Node:
         return self
 
+    def check_goal(self, roots: Sequence[Edge]) -> None:
+        """Raise if a pass from `roots` would find only a part of this node's gradient."""
+
 
 class Argument(Node):
     """Where `tp.grad` takes a gradient. Like a leaf, its tensor must not be written to."""
