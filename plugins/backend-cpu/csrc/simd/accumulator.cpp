@@ -1,5 +1,6 @@
 #include "simd/accumulator.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "simd/vector.h"
@@ -7,8 +8,11 @@
 namespace tenplug::cpu {
 namespace {
 
-// The more there are, the rarer the jump to the next move. The rest are for the ops to work in.
-constexpr int kVectors = kVectorRegisters * 3 / 4;
+// The more there are, the rarer the jump to the next move. The rest are for the ops to work in. But
+// a move asks for all its cache lines at once, and on Zen 4 a burst of 24 takes twice as long as
+// four bursts of six.
+constexpr int kMostBytes = 384;
+constexpr int kVectors = std::min(kVectorRegisters * 3 / 4, kMostBytes / kVectorBytes);
 
 // The moves fill the processor's window, so it has fewer loads in flight than in a plain loop.
 void prefetch(const void* from) {
