@@ -15,12 +15,13 @@ from tenplug import _graph_mode
 from tenplug.loader import _registry
 from tenplug.loader._discovery import Plugin, installed
 from tenplug.loader._names import INSTALL_HINTS, canonical
-from tenplug.loader._places import cache_folder, user_settings_file
+from tenplug.loader._places import user_settings_file
 from tenplug.loader._selection import Search
 from tenplug.loader._settings import SETTINGS, lookup
 from tenplug.loader._status import AVAILABLE, Report, plain
 from tenplug.plugin import CONTRACT
 from tenplug.plugin._errors import BackendError, SettingsError
+from tenplug.plugin._folders import cache_root
 
 Document = dict[str, Any]
 
@@ -123,5 +124,5 @@ def _system() -> Document:
         "numpy": numpy,
         "platform": platform.platform(),
         "user_settings": user_settings_file(),
-        "cache": cache_folder(),
+        "cache": cache_root(),
     }

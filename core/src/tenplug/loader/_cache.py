@@ -16,8 +16,9 @@ from typing import Any
 
 from tenplug.loader._discovery import Plugin
 from tenplug.loader._fingerprint import Fingerprint, digest
-from tenplug.loader._places import cache_folder, write_atomically
+from tenplug.loader._places import write_atomically
 from tenplug.loader._status import AVAILABLE, FAULTS, UNTRIED, Report
+from tenplug.plugin._folders import cache_root
 
 FAULT_SECONDS = 300
 """How long a fault is remembered. Its cause may pass, or be mended where no fingerprint looks."""
@@ -106,7 +107,7 @@ def _entries(plugin: Plugin) -> list[_Entry]:
 
 
 def _path(plugin: Plugin) -> str | None:
-    folder = cache_folder()
+    folder = cache_root()
     copy = digest((_FORMAT, sys.prefix, os.path.dirname(plugin.metadata), plugin.name))
     label = "".join(filter(str.isalnum, plugin.name))
     return folder and os.path.join(folder, f"{label}-{copy}.probe")

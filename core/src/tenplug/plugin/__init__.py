@@ -8,9 +8,11 @@ and `_graphs` (running many ops at once). C++ that native plugins share is in `i
 from tenplug.plugin._array_ops import ARRAY_OPS, PRIMITIVES
 from tenplug.plugin._dtypes import DTYPES, DType
 from tenplug.plugin._errors import BackendUnavailable
+from tenplug.plugin._folders import cache_folder
 from tenplug.plugin._graph import Graph, Node, Span, Value
 from tenplug.plugin._graphs import Graphs, Place, Step, Subgraph
 from tenplug.plugin._hal import (
+    Batches,
     Buffer,
     DeviceInfo,
     Hal,
@@ -18,10 +20,11 @@ from tenplug.plugin._hal import (
     MemoryStats,
     NativeEvent,
     NativeStream,
+    Sharing,
     Streams,
 )
 from tenplug.plugin._hooks import CONTRACT, BackendInfo, hookimpl
-from tenplug.plugin._kernels import Call, Launch, Packing, Prepare, Prepared
+from tenplug.plugin._kernels import Call, Launch, Modes, Packing, Prepare, Prepared
 from tenplug.plugin._library import load_extension, load_library
 from tenplug.plugin._nn_ops import NN_OPS
 from tenplug.plugin._schema import Schema
@@ -36,6 +39,7 @@ __all__ = [
     "PRIMITIVES",
     "BackendInfo",
     "BackendUnavailable",
+    "Batches",
     "Buffer",
     "Call",
     "DType",
@@ -47,6 +51,7 @@ __all__ = [
     "Launch",
     "Memory",
     "MemoryStats",
+    "Modes",
     "NativeEvent",
     "NativeStream",
     "Node",
@@ -55,12 +60,14 @@ __all__ = [
     "Prepare",
     "Prepared",
     "Schema",
+    "Sharing",
     "Span",
     "Spec",
     "Step",
     "Streams",
     "Subgraph",
     "Value",
+    "cache_folder",
     "dense_strides",
     "hookimpl",
     "load_extension",

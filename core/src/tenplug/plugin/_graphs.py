@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tenplug.plugin._graph import Graph, Node
-from tenplug.plugin._kernels import Launch, Prepared
+from tenplug.plugin._kernels import Launch, Modes, Prepared
 from tenplug.plugin._spec import DeviceId, Spec
 
 
@@ -25,6 +25,7 @@ class Subgraph(NamedTuple):
     device: DeviceId
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
+    modes: Modes = Modes()
 
 
 class Place(NamedTuple):

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from tenplug.plugin._kernels import Launch
+
 Buffer = Any
 """A backend's handle for a position in an allocation. The core never looks inside.
 
@@ -53,9 +55,10 @@ class MemoryStats(NamedTuple):
 
 
 class Hal(abc.ABC):
-    """Devices and their memory. Five methods are required; `Streams` and `Memory` add to them.
+    """Devices and their memory. Five methods are required, and mixins add to them.
 
-    Creating a `Hal` and listing its devices must not initialise one: `open` does that.
+    The mixins are `Streams`, `Memory`, `Sharing` and `Batches`. Creating a `Hal` must not start
+    its driver, and listing its devices must not initialise one: `open` does that.
     """
 
     host_memory: bool = False
@@ -65,7 +68,12 @@ class Hal(abc.ABC):
     """Whether kernels are offered complex tensors. If not, ops on them run on the host."""
 
     fork_safe: bool = True
-    """Whether a device that was opened before `fork` works in the child."""
+    """Whether the driver, once started, still works in a forked child.
+
+    If not, the core calls `devices` and `architectures` only in the child process that tries the
+    plugin, so they may start the driver, and `open` cannot count on their having run. Only where
+    no such process can be had (`probe = false`) are they called in the user's own.
+    """
 
     @abc.abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:
@@ -189,3 +197,52 @@ class Memory(abc.ABC):
     @abc.abstractmethod
     def set_memory_limit(self, index: int, nbytes: int | None) -> None:
         """Make `allocate` fail rather than reserve more than `nbytes`; None lifts the limit."""
+
+
+class Sharing(abc.ABC):
+    """Mix into a `Hal` whose device memory other libraries can use, through DLPack, uncopied.
+
+    The core makes and reads the capsules. Without this, device memory is exchanged by the host.
+    """
+
+    dlpack_type: int
+    """The `DLDeviceType` of the devices, such as 2 for CUDA. The device id is the index."""
+
+    @abc.abstractmethod
+    def address(self, buffer: Buffer) -> int:
+        """Return the device address that a handle points at. It holds while the handle lives."""
+
+    @abc.abstractmethod
+    def stream_handle(self, stream: NativeStream) -> int:
+        """Return the number by which a producer's `__dlpack__(stream=...)` knows `stream`."""
+
+    @abc.abstractmethod
+    def lend(self, stream: NativeStream, buffer: Buffer, consumer: int | None) -> None:
+        """Make another library's stream wait for the work on `stream`, and delay `buffer`'s reuse.
+
+        `consumer` is numbered as the Array API standard says for `__dlpack__`: None is the legacy
+        default stream, and -1 asks for no waiting. Raise `ValueError` for a number that is not
+        allowed, such as 0 on CUDA.
+        """
+
+    @abc.abstractmethod
+    def adopt(self, stream: NativeStream, address: int, nbytes: int, owner: object) -> Buffer:
+        """Return a buffer over another library's memory on the stream's device.
+
+        The buffer keeps `owner` alive, until the work queued on it is done too, and `view` takes
+        it. It may be aligned only to the size of its elements, which `Spec.aligned` then shows.
+        """
+
+
+class Batches(abc.ABC):
+    """Mix into a `Hal` that runs many small launches faster together, as optimizers have them."""
+
+    @abc.abstractmethod
+    def launch_all(
+        self, stream: NativeStream, work: Sequence[tuple[Launch, Sequence[Any]]]
+    ) -> None:
+        """Do `launch(stream, *arguments)` for each item, in any order, or merged.
+
+        Each launch is the backend's own, for the stream's device, and needs no scratch memory.
+        No item reads or writes what another one writes.
+        """

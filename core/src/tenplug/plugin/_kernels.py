@@ -16,6 +16,19 @@ Outputs hold garbage beforehand.
 """
 
 
+class Modes(NamedTuple):
+    """What the user has said about precision and repeatability. A launch keeps those it got.
+
+    Attributes:
+        tf32: Float32 matmul, linear, convolution and attention may round their inputs to TF32.
+        deterministic: The same inputs must give the same bits on every run. A backend that
+            cannot promise that for a call declines it.
+    """
+
+    tf32: bool = False
+    deterministic: bool = False
+
+
 class Call(NamedTuple):
     """One op on one combination of specs and attributes.
 
@@ -28,6 +41,7 @@ class Call(NamedTuple):
     inputs: tuple[Spec | None, ...]
     outputs: tuple[Spec | None, ...]
     attrs: Mapping[str, Any]
+    modes: Modes = Modes()
 
     @property
     def specs(self) -> list[Spec]:
