@@ -93,10 +93,18 @@ class CachingAllocator {
 
   // Returns a block with one reference, or throws OutOfMemory after emptying the cache.
   Block* allocate(size_t bytes) {
+    return allocate(bytes, [](Block&) { return true; });
+  }
+
+  // As above, but passes over the cached blocks that `reusable(block)` refuses, such as those that
+  // another stream still works on. They may be given back all the same, so `release` must wait.
+  template <class Reusable>
+  Block* allocate(size_t bytes, const Reusable& reusable) {
     std::lock_guard lock(mutex_);
     if (bytes > kLargestRequest) throw OutOfMemory(bytes, stats_);
     const int size_class = class_of(bytes);
     Block* block = bins_[size_class].newest;
+    while (block && !reusable(*block)) block = block->next_;
     if (block) {
       unlink(block);
       ++stats_.cache_hits;

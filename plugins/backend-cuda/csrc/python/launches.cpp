@@ -1,0 +1,137 @@
+// Steps, and the launches that are made of them, as Python sees them.
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <unordered_map>
+
+#include "python/bindings.h"
+#include "runtime/kernel.h"
+#include "tenplug/launch.h"
+
+namespace py = pybind11;
+
+namespace tenplug::cuda {
+namespace {
+
+using Arguments = tenplug::Arguments<Block>;
+using Steps = std::vector<std::shared_ptr<Step>>;
+
+// Runs `work`, which queues work on the buffers among `arguments`, and keeps their records.
+template <class Work>
+void queue_on(Stream& stream, Arguments arguments, const Work& work) {
+  const Current current(stream.context);
+  for (const auto& argument : arguments) {
+    if (argument.block) argument.block->notes.prepare(stream);
+  }
+  // Noted first, because some of the work may be queued before an error. Nothing asks how far the
+  // stream has come until `work` returns.
+  const Ticket ticket = stream.issue();
+  for (const auto& argument : arguments) {
+    if (argument.block) argument.block->notes.note(stream, ticket);
+  }
+  work();
+}
+
+std::array<uint64_t, kMaxArguments> words_of(Arguments arguments) {
+  std::array<uint64_t, kMaxArguments> words;
+  std::ranges::transform(arguments, words.begin(), [](const Argument<Block>& argument) {
+    return argument.slot == Slot::kFloat ? std::bit_cast<uint32_t>(argument.single)
+                                         : argument.integer;
+  });
+  return words;
+}
+
+struct Submit {
+  Steps steps;
+
+  void enqueue(Stream& stream, Words words) const {
+    for (const auto& step : steps) stream.device.with_room([&] { step->enqueue(stream, words); });
+  }
+
+  void operator()(PyObject* queue, Arguments arguments) const {
+    Stream& stream = stream_from(queue);
+    queue_on(stream, arguments, [&] { enqueue(stream, words_of(arguments).data()); });
+  }
+
+  const KernelStep* only_kernel() const {
+    return steps.size() == 1 ? dynamic_cast<const KernelStep*>(steps[0].get()) : nullptr;
+  }
+};
+
+using Launch = tenplug::Launch<Block, Submit>;
+
+py::object new_launch(std::string signature, py::iterable steps) {
+  Submit submit;
+  for (py::handle step : steps) submit.steps.push_back(step.cast<std::shared_ptr<Step>>());
+  return steal(Launch::create(std::move(submit), std::move(signature)));
+}
+
+// Each of `fields` is an integer, or an operand that is looked up at each launch.
+std::shared_ptr<Step> kernel_step(std::shared_ptr<Function> function, uint64_t blocks,
+                                  py::iterable fields) {
+  std::vector<uint64_t> words;
+  std::vector<KernelStep::Blank> blanks;
+  for (py::handle field : fields) {
+    const bool fixed = PyLong_Check(field.ptr());
+    if (!fixed) blanks.push_back({words.size(), operand_from(field)});
+    words.push_back(fixed ? PyLong_AsUnsignedLongLongMask(field.ptr()) : 0);
+  }
+  return std::make_shared<KernelStep>(function, blocks, std::move(words), std::move(blanks));
+}
+
+// `Batches.launch_all`. `batch_of(body)` returns the function that runs many of `body` at once.
+void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
+  Stream& stream = stream_from(queue);
+  const Items work(sequence.ptr());
+  std::vector<Argument<Block>> arguments;
+  std::vector<std::array<uint64_t, kMaxArguments>> words(work.size());
+  std::vector<std::pair<const Submit*, Words>> alone;
+  std::unordered_map<const Function*, std::vector<Job>> jobs;
+
+  for (size_t i = 0; i < work.size(); ++i) {
+    const Items item(work[i], 2);
+    const auto& [submit, signature] = *Launch::from(item[0]).body;
+    const Items objects(item[1], signature.size());
+    for (size_t j = 0; j < signature.size(); ++j) {
+      Launch::unpack(static_cast<Slot>(signature[j]), objects[j], arguments.emplace_back());
+    }
+    words[i] = words_of(Arguments(arguments).last(signature.size()));
+    if (const KernelStep* kernel = submit.only_kernel()) {
+      jobs[kernel->function.get()].push_back({kernel, words[i].data()});
+    } else {
+      alone.emplace_back(&submit, words[i].data());
+    }
+  }
+
+  // Compiling lets other threads run, so it comes before anything is noted.
+  std::unordered_map<const Function*, std::shared_ptr<Function>> batches;
+  for (const auto& [function, alike] : jobs) {
+    batches[function] = batch_of(function->body).cast<std::shared_ptr<Function>>();
+  }
+  queue_on(stream, arguments, [&] {
+    for (const auto& [submit, values] : alone) submit->enqueue(stream, values);
+    for (const auto& [function, alike] : jobs) enqueue_merged(stream, *batches[function], alike);
+  });
+}
+
+}  // namespace
+
+void bind_launches(py::module_& module) {
+  module.attr("Launch") = steal(Launch::define("tenplug_cuda.Launch"));
+  module.attr("FAULT") = KernelStep::kFault;
+  py::class_<Step, std::shared_ptr<Step>>(module, "Step", py::module_local());
+  py::class_<Function, std::shared_ptr<Function>>(module, "Function", py::module_local())
+      .def(py::init([](int device, std::string body, py::bytes image, const std::string& symbol) {
+        return std::make_shared<Function>(Device::open(device), std::move(body), image, symbol);
+      }));
+
+  module.def("kernel_step", kernel_step).def("origin_number", origin_number);
+  module.def("unless_same",
+             [](py::handle from, py::handle to, std::shared_ptr<Step> copy) -> std::shared_ptr<Step> {
+               return std::make_shared<UnlessSame>(operand_from(from), operand_from(to), copy);
+             });
+  module.def("launch", new_launch).def("launch_all", launch_all);
+  module.def("device_of", [](py::handle stream) { return stream_from(stream).device.index; });
+}
+
+}  // namespace tenplug::cuda

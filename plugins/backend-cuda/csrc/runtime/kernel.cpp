@@ -1,0 +1,75 @@
+#include "runtime/kernel.h"
+
+#include <algorithm>
+
+namespace tenplug::cuda {
+namespace {
+
+// CUDA's limit on a kernel's parameters.
+constexpr size_t kMostWords = 32764 / sizeof(uint64_t);
+
+}  // namespace
+
+Function::Function(Device& device, std::string body, const std::string& image,
+                   const std::string& symbol)
+    : body(std::move(body)) {
+  const Current current(device.context);
+  CUmodule module;
+  device.with_room([&] { TENPLUG_CU(cuModuleLoadData, &module, image.c_str()); });
+  device.with_room([&] { TENPLUG_CU(cuModuleGetFunction, &handle_, module, symbol.c_str()); });
+  size_t offset, bytes;
+  TENPLUG_CU(cuFuncGetParamInfo, handle_, 0, &offset, &bytes);
+  word_count_ = bytes / sizeof(uint64_t);
+}
+
+void Function::launch(Stream& stream, uint64_t blocks, const uint64_t* fields) const {
+  void* parameters[] = {const_cast<uint64_t*>(fields)};
+  const CUresult result = driver.cuLaunchKernel(handle_, blocks, 1, 1, kThreads, 1, 1, 0,
+                                                stream.handle, parameters, nullptr);
+  if (result != CUDA_SUCCESS) fail(result, ("the launch of " + body).c_str());
+}
+
+KernelStep::KernelStep(std::shared_ptr<Function> function, uint64_t blocks,
+                       std::vector<uint64_t> fields, std::vector<Blank> blanks)
+    : function(function), blocks(blocks), fields_(std::move(fields)), blanks_(std::move(blanks)) {
+  if (fields_.size() != function->word_count()) {
+    throw std::logic_error(function->body + " has " + std::to_string(function->word_count()) +
+                           " words, but was given " + std::to_string(fields_.size()) + ".");
+  }
+  if (blocks == 0 || blocks > kMostBlocks) {
+    throw std::logic_error(function->body + " cannot run " + std::to_string(blocks) + " blocks.");
+  }
+}
+
+void KernelStep::fill(const Stream& stream, Words words, uint64_t* fields) const {
+  std::ranges::copy(fields_, fields);
+  for (const auto& [field, operand] : blanks_) {
+    fields[field] = operand.position == kFault ? stream.fault.address() : operand.word(words);
+  }
+}
+
+void KernelStep::enqueue(Stream& stream, Words words) const {
+  alignas(16) uint64_t fields[kMostWords];
+  fill(stream, words, fields);
+  function->launch(stream, blocks, fields);
+}
+
+void enqueue_merged(Stream& stream, const Function& batch, std::span<const Job> jobs) {
+  const size_t pitch = 1 + jobs.front().step->function->word_count();
+  std::vector<uint64_t> table(batch.word_count());
+  while (!jobs.empty()) {
+    uint64_t blocks = 0;
+    for (size_t row = 0; row < table.size(); row += pitch) {
+      if (!jobs.empty() && blocks + jobs.front().step->blocks <= kMostBlocks) {
+        const auto [step, words] = jobs.front();
+        step->fill(stream, words, &table[row + 1]);
+        blocks += step->blocks;
+        jobs = jobs.subspan(1);
+      }
+      table[row] = blocks;
+    }
+    stream.device.with_room([&] { batch.launch(stream, blocks, table.data()); });
+  }
+}
+
+}  // namespace tenplug::cuda

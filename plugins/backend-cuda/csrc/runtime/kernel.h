@@ -1,0 +1,83 @@
+// Launching our own kernels. Each takes one struct of 64-bit words, on a grid of one axis.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/device.h"
+#include "runtime/step.h"
+
+namespace tenplug::cuda {
+
+// The same as in kernels/launch.cuh.
+inline constexpr unsigned kThreads = 256;
+inline constexpr uint64_t kMostBlocks = 0x7fffffff;
+
+// A compiled kernel on one device. Its module is never unloaded.
+class Function {
+ public:
+  Function(Device& device, std::string body, const std::string& image, const std::string& symbol);
+
+  const std::string body;  // Its type in the kernels' source.
+
+  size_t word_count() const { return word_count_; }
+  void launch(Stream& stream, uint64_t blocks, const uint64_t* fields) const;
+
+ private:
+  CUfunction handle_;
+  size_t word_count_;
+};
+
+class KernelStep : public Step {
+ public:
+  // The position of an operand that stands for the stream's fault record.
+  static constexpr int kFault = -2;
+
+  // A field that is filled in at each launch.
+  struct Blank {
+    size_t field;
+    Operand operand;
+  };
+
+  KernelStep(std::shared_ptr<Function> function, uint64_t blocks, std::vector<uint64_t> fields,
+             std::vector<Blank> blanks);
+
+  const std::shared_ptr<Function> function;
+  const uint64_t blocks;
+
+  // Writes the kernel's struct, of `function->word_count()` words.
+  void fill(const Stream& stream, Words words, uint64_t* fields) const;
+
+  void enqueue(Stream& stream, Words words) const override;
+
+ private:
+  const std::vector<uint64_t> fields_;
+  const std::vector<Blank> blanks_;
+};
+
+// Skips a copy whose source is its destination, as when an op runs in place.
+class UnlessSame : public Step {
+ public:
+  UnlessSame(Operand from, Operand to, std::shared_ptr<Step> copy)
+      : from_(from), to_(to), copy_(std::move(copy)) {}
+
+  void enqueue(Stream& stream, Words words) const override {
+    if (from_.word(words) != to_.word(words)) copy_->enqueue(stream, words);
+  }
+
+ private:
+  const Operand from_, to_;
+  const std::shared_ptr<Step> copy_;
+};
+
+struct Job {
+  const KernelStep* step;
+  Words words;
+};
+
+// Runs jobs of one function in as few launches of `batch` as hold them: see kernels/launch.cuh.
+void enqueue_merged(Stream& stream, const Function& batch, std::span<const Job> jobs);
+
+}  // namespace tenplug::cuda
