@@ -12,12 +12,21 @@ HOST = "cpu"
 
 ALIASES = {"gpu": "cuda", "npu": "ascend"}
 
+_FRAMEWORKS = "tensorflow", "mindspore", "paddle"
+
+# The packages are not on PyPI, where their names would find nothing, or a stranger's.
+_INSTALL = "Run `pip install {}` in a checkout of tenplug."
+
 INSTALL_HINTS = {
-    "cpu": "Run `pip install ./plugins/backend-cpu` in a checkout of tenplug.",
-    "cuda": "This version of tenplug has no CUDA plugin yet.",
+    "cpu": _INSTALL.format("./plugins/backend-cpu"),
+    "cuda": _INSTALL.format('"./plugins/backend-cuda[nvidia]"'),
     "ascend": "This version of tenplug has no Ascend plugin yet.",
+    **{name: _INSTALL.format(f'"./plugins/backend-frameworks[{name}]"') for name in _FRAMEWORKS},
 }
 """The first-party backends, which are known by name even where they are not installed."""
+
+RESERVED = frozenset({AUTO, REFERENCE, *ALIASES, *INSTALL_HINTS, "frameworks"})
+"""What a new backend cannot be called. The last would clash with `tenplug-frameworks`."""
 
 
 def canonical(spelling: str, installed: Container[str]) -> str:
