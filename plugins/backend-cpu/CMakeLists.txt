@@ -31,6 +31,8 @@ find_package(Threads REQUIRED)
 include_directories(csrc include)
 # Nobody reads errno or the floating-point flags, and neither option changes a result.
 add_compile_options(-Wall -Wextra -Wno-psabi -fno-math-errno -fno-trapping-math)
+# So that the linker can drop what nothing calls.
+add_compile_options(-ffunction-sections -fdata-sections)
 
 if(TENPLUG_SANITIZE)
   add_compile_options(-fsanitize=${TENPLUG_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
@@ -56,11 +58,11 @@ function(add_extension name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
   # The standard library's templates stay visible whatever the preset says.
   if(APPLE)
-    target_link_options(${name} PRIVATE LINKER:-exported_symbol,_PyInit_${name})
+    target_link_options(${name} PRIVATE LINKER:-exported_symbol,_PyInit_${name},-dead_strip)
   else()
     set(exports ${CMAKE_CURRENT_BINARY_DIR}/${name}.exports)
     file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: PyInit_${name}; local: *; };\n")
-    target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+    target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--gc-sections)
   endif()
   install(TARGETS ${name} LIBRARY DESTINATION tenplug_cpu)
 endfunction()
