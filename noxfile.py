@@ -1,134 +1,282 @@
-"""Checks and benchmarks, each in a clean environment. `nox -l` lists them."""
+"""Checks and benchmarks, each in a clean environment. `nox -l` lists them.
+
+`nox -j auto` runs sessions side by side, in the order of this file, so the longest come first.
+"""
 
 from __future__ import annotations
 
-import functools
+import os
 import platform
 import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import nox
 
-ROOT = Path(__file__).parent
-DIST = ROOT / "dist"
-CORE, CPU = ROOT / "core", ROOT / "plugins" / "backend-cpu"
+sys.path.insert(0, str(Path(__file__).parent))
+
+from tools.environments import (
+    CORE,
+    CPU,
+    CUDA,
+    FRAMEWORKS,
+    ROOT,
+    group,
+    install_extra,
+    install_wheels,
+    python,
+    site_packages,
+    use_tools,
+    wheel,
+)
+
+nox.needs_version = ">=2026.10.20"
+nox.options.allow_parallel = True
+nox.options.download_python = "never"
+
+PYTHONS = "3.11", "3.12", "3.13"
+BACKENDS = "cpu", "reference", "deferred", "frozen"
+INSTRUCTION_SETS = "baseline", "avx2", "avx512", "neon"
+NATIVE_PLUGINS = (CPU, CUDA) if sys.platform == "linux" else (CPU,)
+
 SIZE_LIMIT = 15_000_000
 """Bytes that the core and the CPU backend may install, with all that they need but NumPy."""
 
-PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
+PYTEST = "python", "-m", "pytest", "--durations=5"
+ON_ALL_CORES = "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
 
-nox.options.default_venv_backend = "venv"
-
-_built: dict[Path, Path] = {}
-
-
-def wheel(session: nox.Session, project: Path) -> Path:
-    """Return a project's wheel in dist/, built from its sdist once per run of nox."""
-    if project not in _built:
-        staging = Path(session.create_tmp(), project.name)
-        shutil.rmtree(staging, ignore_errors=True)
-        session.install("build")
-        session.run("python", "-m", "build", "--outdir", staging, project, silent=True)
-        shutil.copytree(staging, DIST, dirs_exist_ok=True)
-        _built[project] = DIST / next(staging.glob("*.whl")).name
-    return _built[project]
+# Paths under tests/. All that none of these lists names runs on every backend.
+IN_OTHER_SESSIONS = (
+    "cuda",
+    "distributions",
+    *(f"models/test_{name}.py" for name in ("gpt2", "resnet", "smollm2")),
+)
+NEED_THE_CPU_PLUGIN = "cpu", "models/test_minilm.py"
+CHOOSE_THEIR_OWN_BACKEND = "contract_1", "frameworks", "loader", "plugin", "scaffold"
+CONFORMANCE = "tests/testing/test_conformance.py"
 
 
-@functools.cache
-def group(name: str) -> tuple[str, ...]:
-    return nox.project.dependency_groups(nox.project.load_toml(ROOT / "pyproject.toml"), name)
+def each(name: str, values: tuple[str, ...]):
+    return nox.parametrize(name, values, ids=values)
 
 
-def python(session: nox.Session, source: str, **environment: str) -> str:
-    return str(
-        session.run("python", "-c", source, env=environment, silent=True, stderr=None)
-    ).strip()
+def run_tests(session: nox.Session, backend: str, *options: str, leaving: tuple = ()) -> None:
+    """Run every test that can tell this backend from the others."""
+    install_wheels(session, *([CORE, CPU] if backend == "cpu" else [CORE]))
+    left_out = [*IN_OTHER_SESSIONS, *leaving]
+    if backend != "cpu":
+        left_out += [*NEED_THE_CPU_PLUGIN, *CHOOSE_THEIR_OWN_BACKEND]
+    if backend not in ("cpu", "reference"):  # Commands see only the backends that are installed.
+        left_out.append("cli")
+    ignored = [f"--ignore=tests/{name}" for name in left_out]
+    arguments = *ON_ALL_CORES, *options, *ignored, *session.posargs
+    session.run(*PYTEST, *arguments, env={"TENPLUG_BACKEND": backend})
+
+
+def install_cuda(session: nox.Session) -> None:
+    if CUDA not in NATIVE_PLUGINS:
+        session.skip("The CUDA plugin builds only on Linux.")
+    install_extra(session, "cuda", CPU, CUDA, flags=group("cuda-standin"))
+
+
+@contextmanager
+def outside_the_checkout(session: nox.Session) -> Iterator[Path]:
+    """Work in an empty folder, with none of the user's settings or cached probes."""
+    with tempfile.TemporaryDirectory(prefix="tenplug-") as folder, session.chdir(folder):
+        session.env.update({name: None for name in os.environ if name.startswith("TENPLUG_")})
+        session.env.update(XDG_CONFIG_HOME=folder, TENPLUG_CACHE_DIR=f"{folder}/.cache")
+        yield Path(folder)
+
+
+def run_demo(session: nox.Session, backend: str, fallback: str = "error") -> None:
+    settings = {"TENPLUG_BACKEND": backend, "TENPLUG_STRICT": "1", "TENPLUG_FALLBACK": fallback}
+    output = str(session.run("tenplug", "demo", env=settings, silent=True))
+    accuracy = output.rpartition("accuracy: ")[2].partition("%")[0]
+    if f"backend:  {backend} (" not in output or float(accuracy) < 97:
+        session.error(f"The demo did not learn on {backend}:\n{output}")
+    session.log(f"The demo reached {accuracy}% on {backend}.")
+
+
+@nox.session
+def cuda(session: nox.Session) -> None:
+    """Install `tenplug[cuda]`, and test it on the GPU or, without one, on the stand-in."""
+    use_tools(session, "models")
+    install_cuda(session)
+    session.run(*PYTEST, *ON_ALL_CORES, *(session.posargs or ["tests/cuda"]))
+
+
+@nox.session
+@each("backend", BACKENDS)
+def tests(session: nox.Session, backend: str) -> None:
+    """Run the tests on one backend. Only `cpu` has the CPU plugin installed."""
+    use_tools(session, "models")
+    run_tests(session, backend)
+
+
+@nox.session(python=PYTHONS, default=False)
+@each("backend", (*BACKENDS, "cuda"))
+def matrix(session: nox.Session, backend: str) -> None:
+    """Run the tests on one backend and one Python, but for the comparisons with PyTorch."""
+    use_tools(session, "test-without-torch")
+    if backend == "cuda":
+        install_cuda(session)
+        session.run(*PYTEST, *ON_ALL_CORES, "-pwithout_torch", *(session.posargs or ["tests/cuda"]))
+    else:
+        run_tests(session, backend, "-pwithout_torch", leaving=("models",))
+
+
+@nox.session
+@each("name", INSTRUCTION_SETS)
+def isa(session: nox.Session, name: str) -> None:
+    """Test the CPU kernels in one instruction set."""
+    use_tools(session, "models")
+    install_wheels(session, CORE, CPU)
+    source = """if True:
+        from tenplug import hal
+        cpu = hal.get_device_properties(0, "cpu")
+        print(cpu.architecture, *cpu.instruction_sets)
+    """
+    default, *others = python(session, source).split()
+    if name == default and not session.posargs:
+        session.skip(f"tests(cpu) covers {name}, which this processor gets by default.")
+    if name not in others:
+        session.skip(f"This processor cannot run {name}.")
+    kernels = session.posargs or [CONFORMANCE, "tests/ops", "tests/cpu"]
+    session.run(*PYTEST, *kernels, env={"TENPLUG_BACKEND": "cpu", "TENPLUG_CPU_ISA": name})
+
+
+@nox.session
+@each("form", ("native", "python"))
+def scaffold(session: nox.Session, form: str) -> None:
+    """Install what `tenplug new-backend` writes, unedited, and run the demo and the kit on it."""
+    use_tools(session, "pytest")
+    install_wheels(session, CORE)
+    with outside_the_checkout(session):
+        session.run("tenplug", "new-backend", "acme", *(["--native"] if form == "native" else []))
+        session.install("./tenplug-acme")
+        run_demo(session, "acme", fallback="allow")
+        session.run("tenplug", "check", "acme", silent=True)
+        session.run("python", "-m", "pytest", "--quiet", "tenplug-acme")
+
+
+@nox.session
+def tutorial(session: nox.Session) -> None:
+    """Follow docs/write-a-backend.md, command by command and edit by edit."""
+    install_wheels(session, CORE)
+    with outside_the_checkout(session):
+        session.run("python", ROOT / "tools/follow_tutorial.py", ROOT / "docs/write-a-backend.md")
+
+
+@nox.session
+def together(session: nox.Session) -> None:
+    """Load every native plugin in one process, with one from the scaffold."""
+    use_tools(session, "pytest")
+    install_wheels(session, CORE, *NATIVE_PLUGINS)
+    with outside_the_checkout(session):
+        session.run("tenplug", "new-backend", "acme", "--native")
+        session.install("./tenplug-acme")
+        session.run(*PYTEST, ROOT / "tests/distributions/test_together.py")
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff, mypy, import-linter and clang-format."""
-    session.install(*group("lint"), "--editable", str(CORE))
-    session.run("ruff", "check")
-    session.run("ruff", "format", "--check")
+    """Run ruff, mypy, import-linter and clang-format, on the scaffold's output too."""
+
+    def check_style(root: Path, *folders: str) -> None:
+        session.run("ruff", "check")
+        session.run("ruff", "format", "--check")
+        files = (path for folder in folders for path in root.glob(f"{folder}/**/*"))
+        sources = [path for path in files if path.suffix in (".h", ".cpp", ".cu", ".cuh")]
+        style = f"--style=file:{ROOT}/.clang-format"
+        session.run("clang-format", style, "--dry-run", "--Werror", *sources, log=False)
+
+    session.install("--no-compile", *group("lint"), "--editable", str(CORE))
+    check_style(ROOT, "core/src", "plugins/*/csrc", "plugins/*/src", "tests")
     session.run("mypy")
-    session.run("lint-imports", env={"PYTHONPATH": str(CPU / "src")})
-    sources = [
-        *(CORE / "src").rglob("*.h"),
-        *(CPU / "csrc").rglob("*.h"),
-        *(CPU / "csrc").rglob("*.cpp"),
-    ]
-    session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
+    plugins = os.pathsep.join(map(str, ROOT.glob("plugins/*/src")))
+    session.run("lint-imports", env={"PYTHONPATH": plugins})
+    with outside_the_checkout(session) as folder:
+        session.run("tenplug", "new-backend", "plain", silent=True)
+        session.run("tenplug", "new-backend", "native", "--native", silent=True)
+        check_style(folder, "*/csrc")
 
 
 @nox.session
-@nox.parametrize("backend", ["cpu", "reference", "frozen", "deferred"])
-def tests(session: nox.Session, backend: str) -> None:
-    """Run the tests on one backend. Only `cpu` has the CPU plugin installed."""
-    projects = [CORE, CPU] if backend == "cpu" else [CORE]
-    session.install(*(str(wheel(session, project)) for project in projects))
-    session.install("--no-compile", *group("models" if backend == "cpu" else "test"))
-    skipped = [f"models/test_{name}.py" for name in ("gpt2", "resnet", "smollm2")]
-    if backend != "cpu":
-        skipped += ["cpu", "models/test_minilm.py"]
-    if backend in ("frozen", "deferred"):  # These tests choose their own backends.
-        skipped += ["cli", "loader", "plugin"]
-    environment = {"TENPLUG_BACKEND": backend}
-    ignored = [f"--ignore=tests/{name}" for name in skipped]
-    session.run(*PYTEST, *ignored, *session.posargs, env=environment)
-    if backend == "cpu" and not session.posargs:
-        for isa in other_instruction_sets(session):
-            kernels = "tests/testing", "tests/ops", "tests/cpu"
-            session.run(*PYTEST, *kernels, env={**environment, "TENPLUG_CPU_ISA": isa})
+def install(session: nox.Session) -> None:
+    """Install `tenplug[cpu]` from dist/ as a user would, weigh it, and run the demo."""
+    packages = site_packages(session.virtualenv.location)
+
+    def size() -> int:
+        files = (path for path in packages.rglob("*") if path.is_file())
+        # pip compiles its own modules as it comes to need them.
+        return sum(path.stat().st_size for path in files if packages / "pip" not in path.parents)
+
+    with outside_the_checkout(session):
+        session.install("--no-compile", "numpy")
+        before = size()
+        install_extra(session, "cpu", CPU)
+        added = size() - before
+        session.log(f"tenplug[cpu] installs {added / 1e6:.1f} MB beyond NumPy")
+        if added >= SIZE_LIMIT:
+            session.error(f"That is over the limit of {SIZE_LIMIT / 1e6:.0f} MB.")
+        session.run("tenplug", "doctor", "--require", "cpu")
+        run_demo(session, "cpu")
+
+
+@nox.session
+def wheels(session: nox.Session) -> None:
+    """Build every sdist into dist/, and each wheel from its own sdist alone, and inspect them."""
+    built = [wheel(session, project) for project in (CORE, *NATIVE_PLUGINS, FRAMEWORKS)]
+    if CUDA not in NATIVE_PLUGINS:
+        session.warn("The CUDA plugin is left out: it builds only on Linux.")
+    use_tools(session, "pytest")
+    session.install("--no-compile", str(built[0]))
+    environment = {"WHEELS": os.pathsep.join(map(str, built))}
+    session.run(*PYTEST, "tests/distributions/test_wheels.py", env=environment)
+
+
+@nox.session(default=False)
+def git(session: nox.Session) -> None:
+    """Install the last commit's distributions from git URLs, and run the demo."""
+    if not (shutil.which("git") and (ROOT / ".git").exists()):
+        session.skip("This is not a git checkout, or git is not installed.")
+    folders = (project.relative_to(ROOT) for project in (CORE, *NATIVE_PLUGINS, FRAMEWORKS))
+    with outside_the_checkout(session):
+        session.install(*(f"git+{ROOT.as_uri()}#subdirectory={folder}" for folder in folders))
+        session.run("tenplug", "doctor", "--require", "cpu")
+        run_demo(session, "cpu")
+
+
+@nox.session(python="3.11", default=False)
+@each("name", ("tensorflow", "mindspore", "paddle"))
+def frameworks(session: nox.Session, name: str) -> None:
+    """Install one framework through its extra, and run the kit, its tests and the demo on it."""
+    install_extra(session, name, FRAMEWORKS, flags=("--no-compile", "pytest"))
+    session.run(*PYTEST, *(session.posargs or ["tests/frameworks"]), env={"TENPLUG_BACKEND": name})
+    with outside_the_checkout(session):
+        session.run("tenplug", "check", name)
+        run_demo(session, name)
 
 
 @nox.session(default=False)
 def models(session: nox.Session) -> None:
     """Download the four published models, and hold the examples to PyTorch with transformers."""
-    session.install(str(wheel(session, CORE)), str(wheel(session, CPU)))
-    session.install("--no-compile", *group("models"))
-    session.run("pytest", "tests/models", *session.posargs, env={"TENPLUG_BACKEND": "cpu"})
-
-
-def other_instruction_sets(session: nox.Session) -> list[str]:
-    """Return those that this processor can run, apart from the one that it gets by default."""
-    source = """if True:
-        from tenplug import hal
-        cpu = hal.get_device_properties(0, "cpu")
-        print(*(set(hal.get_arch_list("cpu")) & set(cpu.instruction_sets)) - {cpu.architecture})
-    """
-    return sorted(python(session, source).split())
-
-
-@nox.session
-def install(session: nox.Session) -> None:
-    """Install from the wheels as a user would, weigh the result, and run the demo."""
-    for project in (CORE, CPU):
-        wheel(session, project)
-    session.chdir(session.create_tmp())
-    session.install("numpy")
-    packages = Path(python(session, "import sysconfig; print(sysconfig.get_path('purelib'))"))
-
-    def size() -> int:
-        return sum(path.stat().st_size for path in packages.rglob("*") if path.is_file())
-
-    before = size()
-    session.install("--find-links", str(DIST), "tenplug[cpu]")
-    added = size() - before
-    session.log(f"tenplug[cpu] installs {added / 1e6:.1f} MB beyond NumPy")
-    if added >= SIZE_LIMIT:
-        session.error(f"That is over the limit of {SIZE_LIMIT / 1e6:.0f} MB.")
-    session.run("tenplug", "doctor", "--require", "cpu")
-    session.run("tenplug", "demo")
+    use_tools(session, "models")
+    install_wheels(session, CORE, CPU)
+    session.run(*PYTEST, "tests/models", *session.posargs, env={"TENPLUG_BACKEND": "cpu"})
 
 
 @nox.session(default=False)
 @nox.parametrize("sanitizers", ["address,undefined", "thread"], ids=["address", "thread"])
 def sanitize(session: nox.Session, sanitizers: str) -> None:
     """Run the CPU plugin's tests under GCC's sanitizers. Name an instruction set after `--`."""
-    (isa,) = session.posargs or ["avx2" if platform.machine() == "x86_64" else "neon"]
-    defines = f"-Ccmake.define.TENPLUG_ISAS={isa}", f"-Ccmake.define.TENPLUG_SANITIZE={sanitizers}"
-    session.install(str(wheel(session, CORE)), *group("test"), "--no-compile")
+    (name,) = session.posargs or ["avx2" if platform.machine() == "x86_64" else "neon"]
+    defines = f"-Ccmake.define.TENPLUG_ISAS={name}", f"-Ccmake.define.TENPLUG_SANITIZE={sanitizers}"
+    use_tools(session, "models")
+    install_wheels(session, CORE)
     session.install(str(CPU), "-Cinstall.strip=false", *defines)
 
     def preload(*libraries: str) -> str:
@@ -150,16 +298,17 @@ def sanitize(session: nox.Session, sanitizers: str) -> None:
             "OPENBLAS_NUM_THREADS": "1",
         }
     else:
-        tests = ["tests/cpu", "tests/testing"]
+        tests = ["tests/cpu", CONFORMANCE]
         environment = {
             "LD_PRELOAD": preload("libasan.so", "libstdc++.so"),
             "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
         }
-    session.run("pytest", "--capture=sys", *tests, env={**environment, "TENPLUG_BACKEND": "cpu"})
+    session.run(*PYTEST, "--capture=sys", *tests, env={**environment, "TENPLUG_BACKEND": "cpu"})
 
 
-@nox.session(default=False)
+@nox.session(default=False, allow_parallel=False)
 def bench(session: nox.Session) -> None:
     """Time tenplug beside its peers. Run nothing else meanwhile."""
-    session.install(str(wheel(session, CORE)), str(wheel(session, CPU)), *group("bench"))
+    install_wheels(session, CORE, CPU)
+    session.install(*group("bench"))
     session.run("python", "-m", "benchmarks", *session.posargs)
