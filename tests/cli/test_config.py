@@ -16,6 +16,8 @@ def test_show_gives_each_value_with_its_source(box):
         ["probe", "true", "default"],
         ["probe_timeout", "30", "default"],
         ["runtime_only", "false", "default"],
+        ["float32_matmul_precision", "highest", "default"],
+        ["deterministic", "false", "default"],
     ]
 
 

@@ -2,12 +2,15 @@
 
 It has two devices whose memory the host cannot read, and does not survive fork. Nothing runs until
 somebody waits for it, so errors surface late. Like a vendor's library, its matmul wants scratch
-memory and layouts of its own, and only its copy takes negative strides. The arithmetic is the
-reference backend's.
+memory and layouts of its own, and only its copy takes negative strides. It runs a batch backwards,
+and shares its memory through DLPack as ROCm's. The arithmetic is the reference backend's.
 """
 
+import ctypes
+import itertools
 import threading
 import time
+import weakref
 from collections import deque
 
 import numpy as np
@@ -15,9 +18,11 @@ import numpy as np
 from tenplug.plugin import (
     PRIMITIVES,
     BackendInfo,
+    Batches,
     DeviceInfo,
     Hal,
     Prepared,
+    Sharing,
     Spec,
     Streams,
     dense_strides,
@@ -28,6 +33,11 @@ from tenplug.reference._hal import Position
 
 SCRATCH = 24
 
+queues = weakref.WeakValueDictionary()
+"""By the numbers that DLPack knows them by."""
+
+_numbers = itertools.count(3)
+
 
 class Queue:
     def __init__(self, device):
@@ -35,6 +45,8 @@ class Queue:
         self.work = deque()
         self.error = None
         self.running = threading.RLock()  # Work stays in order when several threads wait for it.
+        self.number = next(_numbers)
+        queues[self.number] = self
 
     def run(self, until=lambda: False):
         with self.running:
@@ -70,8 +82,9 @@ class Pointer:
         return self._position
 
 
-class DeferredHal(Hal, Streams):
+class DeferredHal(Hal, Streams, Sharing, Batches):
     fork_safe = False
+    dlpack_type = 10
 
     def devices(self):
         return [DeviceInfo(f"Deferred {i}", 2**30, "d1", (1, 2), {"lanes": 32}) for i in range(2)]
@@ -119,6 +132,30 @@ class DeferredHal(Hal, Streams):
 
     def elapsed_time(self, start, end):
         return (end.time - start.time) * 1000
+
+    def address(self, buffer):
+        memory, offset = buffer._position
+        return memory.ctypes.data + offset
+
+    def stream_handle(self, stream):
+        return stream.number
+
+    def lend(self, stream, buffer, consumer):
+        if consumer is None:  # The host stands in for the default stream of other libraries.
+            self.synchronize(stream)
+        elif consumer in queues:
+            self.wait_event(queues[consumer], Marker(stream))
+        elif consumer != -1:
+            raise ValueError(f"there is no stream {consumer}.")
+
+    def adopt(self, stream, address, nbytes, owner):
+        memory = (ctypes.c_uint8 * nbytes).from_address(address)
+        memory.owner = owner
+        return Pointer(stream.device, Position(np.frombuffer(memory, np.uint8), 0))
+
+    def launch_all(self, stream, work):
+        for launch, arguments in reversed(work):
+            launch(stream, *arguments)
 
 
 def prepare(call):

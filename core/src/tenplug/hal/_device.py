@@ -38,6 +38,7 @@ class Device(DeviceId):
                 if self._state == "forked":
                     self._refuse()
                 if self._state == "closed":
+                    self._backend.driver_started = True
                     self._default_stream = self._backend.hal.open(self.index)
                     self._state = "open"
         return self._default_stream
@@ -91,7 +92,8 @@ def device(name: DeviceLike = None, index: int | None = None) -> Device:
     """Return the device called `name`, such as "cpu" or "cuda:1"; by default the current one.
 
     A named device works or raises: it never fails over. Used in a `with` statement, the result
-    is where new tensors go, in this thread or asyncio task.
+    is where new tensors go, in this thread or asyncio task, and what its backend's name stands
+    for without an index. Elsewhere that is device 0.
     """
     if index is not None and (not isinstance(index, int) or isinstance(index, bool)):
         raise TypeError(f"device: the index must be an int, not {index!r}.")
@@ -109,7 +111,10 @@ def device(name: DeviceLike = None, index: int | None = None) -> Device:
                 " in 'cuda:0'."
             )
         index = int(number)
-    return device_of(loader.load(backend), index or 0)
+    found, scoped = loader.load(backend), _context.current().device
+    if index is None and scoped is not None and scoped._backend is found:
+        return scoped
+    return device_of(found, index or 0)
 
 
 def device_of(backend: loader.Backend, index: int) -> Device:
@@ -135,7 +140,7 @@ def opened() -> list[Device]:
 
 def _after_fork() -> None:
     # A driver is lost as a whole, with those of its devices that were never used.
-    lost = {found._backend for found in opened() if not found._backend.hal.fork_safe}
+    lost = [each for each in loader.loaded() if each.driver_started and not each.hal.fork_safe]
     for backend in lost:
         for index in range(len(backend.devices)):
             device_of(backend, index)._state = "forked"

@@ -2,6 +2,7 @@
 
 `device_target` is the name of an installed backend in any letter case, `GPU` and `Ascend`
 included. Left out, it is the backend of the current device, and `device_id` is then that device.
+A `Device` as `device_id` names its backend too.
 """
 
 from __future__ import annotations
@@ -17,7 +18,10 @@ from tenplug.plugin._errors import BackendError, DeviceError
 
 
 class DeviceProperties(SimpleNamespace):
-    """A device's `name`, `total_memory`, `architecture`, `capability` and the backend's details."""
+    """A device's `name`, `total_memory`, `architecture`, `capability` and the backend's details.
+
+    Where there is a `capability`, `major` and `minor` are its parts.
+    """
 
 
 def _check_target(device_target: object) -> None:
@@ -47,9 +51,13 @@ def _index(status: loader.BackendStatus, device_id: int | None) -> int:
     return device_id
 
 
-def _info(device_id: int | None, device_target: str | None) -> DeviceInfo:
+def _info(device_id: int | Device | None, device_target: str | None) -> DeviceInfo:
+    if isinstance(device_id, Device):
+        if device_target is not None and _status(device_target).name != device_id.type:
+            raise DeviceError(f"{device_id} is not a device of {device_target}.")
+        return device_id._backend.devices[device_id.index]
     if not isinstance(device_id, int | None) or isinstance(device_id, bool):
-        raise TypeError(f"device_id must be an int, not {device_id!r}.")
+        raise TypeError(f"device_id must be an int or a tp.Device, not {device_id!r}.")
     status = _status(device_target)
     return status.devices[_index(status, device_id)]
 
@@ -95,24 +103,26 @@ def device_count(device_target: str | None = None) -> int:
     return len(_status(device_target).devices)
 
 
-def get_device_name(device_id: int | None = None, device_target: str | None = None) -> str:
+def get_device_name(device_id: int | Device | None = None, device_target: str | None = None) -> str:
     """Return a device's product name."""
     return _info(device_id, device_target).name
 
 
 def get_device_capability(
-    device_id: int | None = None, device_target: str | None = None
+    device_id: int | Device | None = None, device_target: str | None = None
 ) -> tuple[int, int] | None:
     """Return a device's (major, minor) generation, or None where it has none, as on a CPU."""
     return _info(device_id, device_target).capability
 
 
 def get_device_properties(
-    device_id: int | None = None, device_target: str | None = None
+    device_id: int | Device | None = None, device_target: str | None = None
 ) -> DeviceProperties:
     """Return all that the backend knows about a device."""
     fields = _info(device_id, device_target)._asdict()
     details = fields.pop("details")
+    if fields["capability"] is not None:
+        fields["major"], fields["minor"] = fields["capability"]
     return DeviceProperties(**{**details, **fields})
 
 

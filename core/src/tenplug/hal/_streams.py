@@ -40,7 +40,8 @@ class _Synchronous(Streams):
         return (end - start) * 1000
 
 
-def _streams_of(device: Device) -> Streams:
+def streams_of(device: Device) -> Streams:
+    """Return a device's own streams, or else synchronous ones."""
     hal = device._hal
     return hal if isinstance(hal, Streams) else _Synchronous(device._open())
 
@@ -62,7 +63,7 @@ class Stream:
         _expect("Stream", priority, int)
         self.device = target_device(device_target)
         self.priority = priority
-        self._native = _streams_of(self.device).create_stream(self.device.index, priority)
+        self._native = streams_of(self.device).create_stream(self.device.index, priority)
         _created.setdefault(self.device, _Created(self.device)).add(self)
 
     def record_event(self, event: Event | None = None) -> Event:
@@ -84,11 +85,11 @@ class Stream:
 
     def synchronize(self) -> None:
         """Wait for the work on this stream, and raise the first error that it met."""
-        _streams_of(self.device).synchronize(self._native)
+        streams_of(self.device).synchronize(self._native)
 
     def query(self) -> bool:
         """Return whether the work on this stream is done."""
-        return _streams_of(self.device).query_stream(self._native)
+        return streams_of(self.device).query_stream(self._native)
 
     def __enter__(self) -> Stream:
         _context.enter("streams", _streams_with(self))
@@ -142,7 +143,7 @@ class Event:
         """Mark the end of the work now on `stream`, by default the current one."""
         stream = current_stream() if stream is None else stream
         _expect("record", stream, Stream)
-        record = _streams_of(stream.device).record_event
+        record = streams_of(stream.device).record_event
         self._recorded = stream.device, record(stream._native, self.enable_timing, self.blocking)
 
     def wait(self, stream: Stream | None = None) -> None:
@@ -152,7 +153,7 @@ class Event:
         if self._recorded is not None:
             device, native = self._recorded
             if device.type == stream.device.type:
-                _streams_of(device).wait_event(stream._native, native)
+                streams_of(device).wait_event(stream._native, native)
             else:  # One backend cannot read another's events, so the host does the waiting.
                 self.synchronize()
 
@@ -160,14 +161,14 @@ class Event:
         """Wait until this event completes."""
         if self._recorded is not None:
             device, native = self._recorded
-            _streams_of(device).synchronize_event(native)
+            streams_of(device).synchronize_event(native)
 
     def query(self) -> bool:
         """Return whether this event has completed."""
         if self._recorded is None:
             return True
         device, native = self._recorded
-        return _streams_of(device).query_event(native)
+        return streams_of(device).query_event(native)
 
     def elapsed_time(self, end_event: Event) -> float:
         """Wait for both events, and return the milliseconds from this one to `end_event`."""
@@ -181,14 +182,14 @@ class Event:
             raise RuntimeError(f"elapsed_time: the events are on {device} and on {other}.")
         self.synchronize()
         end_event.synchronize()
-        return _streams_of(device).elapsed_time(start, end)
+        return streams_of(device).elapsed_time(start, end)
 
 
 class _Created:
     """The streams made on one device. One that its user dropped stays until its work is done."""
 
     def __init__(self, device: Device) -> None:
-        self._streams = _streams_of(device)
+        self._streams = streams_of(device)
         self._natives: dict[weakref.ref[Stream], NativeStream] = {}
         self._errors: list[Exception] = []
 

@@ -9,7 +9,7 @@ need where they need it, and uses `os.path`, since importing `pathlib` takes lon
 """
 
 from tenplug.loader._registration import Backend
-from tenplug.loader._registry import backends, describe, load, loaded
+from tenplug.loader._registry import backends, describe, load, loaded, sharing
 from tenplug.loader._selection import backend, preview, selected, use
 from tenplug.loader._settings import setting
 from tenplug.loader._status import BackendStatus
@@ -25,5 +25,6 @@ __all__ = [
     "preview",
     "selected",
     "setting",
+    "sharing",
     "use",
 ]

@@ -23,7 +23,7 @@ from tenplug.plugin._folders import cache_root
 FAULT_SECONDS = 300
 """How long a fault is remembered. Its cause may pass, or be mended where no fingerprint looks."""
 
-_FORMAT = 2
+_FORMAT = 3
 _MOST_ENTRIES = 32
 
 _Entry = dict[str, Any]

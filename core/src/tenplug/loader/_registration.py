@@ -21,10 +21,12 @@ from tenplug.plugin import (
     NN_OPS,
     BackendInfo,
     BackendUnavailable,
+    Batches,
     DeviceInfo,
     Graphs,
     Hal,
     Prepare,
+    Sharing,
     _hooks,
     _library,
 )
@@ -41,6 +43,8 @@ class Backend:
     Attributes:
         kernels: `{op name: prepare}`, for the array and nn ops that this core knows.
         graphs: What `tenplug_graph` gave, or else one that declines everything.
+        batches: Whether its HAL has `Batches`.
+        driver_started: Whether this process has listed or opened its devices.
     """
 
     def __init__(
@@ -57,6 +61,8 @@ class Backend:
         self.kernels = kernels
         self.devices = tuple(devices)
         self.graphs = graphs
+        self.batches = isinstance(hal, Batches)
+        self.driver_started = False
 
     def __repr__(self) -> str:
         return f"<loaded backend {self.name} {self.info.version}>"
@@ -107,12 +113,16 @@ class Registration:
                 raise self._fault(faults)
             self._manager.add_hookspecs(_hooks)
 
-    def start(self) -> Report:
-        """Run the remaining hooks, native code included."""
+    def start(self, probed: Report | None = None) -> Report:
+        """Run the remaining hooks, native code included.
+
+        `probed` is the report of a child process. It supplies the devices of a backend whose
+        driver would not survive `fork`, so that loading it does not start that driver.
+        """
         self.identify()
         if not self.report:
             with self._containing_failure():
-                self.report = self._start()
+                self.report = self._start(probed)
         assert self.report
         return self.report
 
@@ -139,19 +149,21 @@ class Registration:
             fix = 'Load the backend before forking, or start workers with the "spawn" method.'
             self.report, self.backend = Report("broken", reason, fix, self.info), None
 
-    def _start(self) -> Report:
+    def _start(self, probed: Report | None) -> Report:
         assert self.info
         if (answer := self._call("tenplug_preflight")) is not None:
             raise self._fault(f"tenplug_preflight must return None or raise, not give {answer!r}")
         hal = self._expect("tenplug_hal", self._call("tenplug_hal"), Hal)  # type: ignore[type-abstract]
         if hal.host_memory and type(hal).host_view is Hal.host_view:
             raise self._fault(f"{type(hal).__name__} sets host_memory but has no host_view")
+        dlpack_type = None
+        if isinstance(hal, Sharing):
+            dlpack_type = self._expect(
+                "Sharing.dlpack_type", getattr(hal, "dlpack_type", None), int
+            )
 
-        self.enter("listing its devices")
-        devices = [self._checked(device) for device in hal.devices()]
-        if not devices:
-            raise BackendUnavailable("it found no device", "Check that one is visible from here.")
-        architectures = tuple(map(str, hal.architectures()))
+        known = None if hal.fork_safe else probed
+        devices, architectures = (known.devices, known.architectures) if known else self._list(hal)
 
         offered = {**self._kernels("tenplug_ops"), **self._kernels("tenplug_nn")}
         kernels = {op: offered[op] for op in offered if op in ARRAY_OPS or op in NN_OPS}
@@ -160,7 +172,15 @@ class Registration:
         if self._implements("tenplug_graph"):
             graphs = self._expect("tenplug_graph", self._call("tenplug_graph"), Graphs)
         self.backend = Backend(self.info, hal, kernels, devices, graphs)
-        return Report(AVAILABLE, "", "", self.info, tuple(devices), architectures, ignored)
+        self.backend.driver_started = not known
+        return Report(AVAILABLE, "", "", self.info, devices, architectures, ignored, dlpack_type)
+
+    def _list(self, hal: Hal) -> tuple[tuple[DeviceInfo, ...], tuple[str, ...]]:
+        self.enter("listing its devices")
+        devices = tuple(map(self._checked, hal.devices()))
+        if not devices:
+            raise BackendUnavailable("it found no device", "Check that one is visible from here.")
+        return devices, tuple(map(str, hal.architectures()))
 
     def _checked(self, answer: object) -> DeviceInfo:
         device = self._expect("Hal.devices", answer, DeviceInfo)

@@ -82,6 +82,25 @@ def loaded() -> list[Backend]:
     return [entry.backend for entry in list(_registrations.values()) if entry.backend]
 
 
+def sharing(dlpack_type: int) -> Backend | None:
+    """Return a backend that can work on device memory of a DLPack type, loading it if need be.
+
+    One that is loaded comes first. Of the others, those that must be named are not tried.
+    """
+
+    def shares(name: str) -> bool:
+        report = examine(name)
+        return report.state == AVAILABLE and report.dlpack_type == dlpack_type
+
+    for backend in loaded():
+        if shares(backend.name):
+            return backend
+    infos = (examine(name, ranking=True).info for name in installed().plugins)
+    priorities = {info.name: info.priority for info in infos if info and info.priority is not None}
+    ranked = sorted(priorities, key=lambda name: -priorities[name])
+    return next(map(load, filter(shares, ranked)), None)
+
+
 def refresh() -> None:
     """Notice what has been installed since the last look, which may change what a name means."""
     with lock:
@@ -93,7 +112,7 @@ def attempt(name: str) -> Report:
     """Load a backend if that is safe, and say how it went."""
     with lock:
         report = examine(name)
-        return _registration(name).start() if report.state == AVAILABLE else report
+        return _registration(name).start(report) if report.state == AVAILABLE else report
 
 
 def backend_of(name: str) -> Backend:
@@ -192,6 +211,9 @@ def _unloadable(name: str, plugin: Plugin | None) -> Report:
         return Report("broken", reason, "Uninstall all but one of them.")
     if name in INSTALL_HINTS:
         return Report(NOT_INSTALLED, "its plugin is not installed", INSTALL_HINTS[name])
+    if ":" in name:
+        fix = f"Name the backend alone, and choose the device by `with tp.device({name!r}):`."
+        return Report(NOT_INSTALLED, f"{name!r} names a device, not a backend", fix)
     names = installed().plugins
     nearest = did_you_mean(name, [*names, *INSTALL_HINTS, *ALIASES])
     fix = sentences(nearest, f"Installed: {', '.join(names)}")

@@ -16,6 +16,8 @@ from tenplug.plugin._errors import SettingsError
 DEFAULT = "default"
 """The source of a value that nobody has set."""
 
+PRECISIONS = ("highest", "high", "medium")
+
 _SWITCH = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
@@ -49,11 +51,14 @@ def _seconds(value: object) -> float:
     return seconds
 
 
-def _policy(value: object) -> str:
-    policy = str(value).strip().lower()
-    if policy not in ("warn", "allow", "error"):
-        raise ValueError("'warn', 'allow' or 'error'")
-    return policy
+def _one_of(*choices: str) -> Callable[[object], str]:
+    def convert(value: object) -> str:
+        choice = str(value).strip().lower()
+        if choice not in choices:
+            raise ValueError(f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}")
+        return choice
+
+    return convert
 
 
 class Setting:
@@ -78,10 +83,12 @@ SETTINGS = {
     for entry in (
         Setting("backend", (AUTO,), _names),
         Setting("strict", False, _switch),
-        Setting("fallback", "warn", _policy),
+        Setting("fallback", "warn", _one_of("warn", "allow", "error")),
         Setting("probe", True, _switch),
         Setting("probe_timeout", 30.0, _seconds),
         Setting("runtime_only", False, _switch),
+        Setting("float32_matmul_precision", "highest", _one_of(*PRECISIONS)),
+        Setting("deterministic", False, _switch),
     )
 }
 

@@ -27,6 +27,7 @@ class Report(NamedTuple):
 
     Attributes:
         info: None if the plugin failed before it said who it is.
+        dlpack_type: The kind of device memory that it shares with other libraries, if any.
         libraries: What it asked `load_library` and `load_extension` for, and how that went.
         mapped: The shared libraries and modules that came into the probe's child with it.
         trace: For its author: a traceback, or the last output of a child that died.
@@ -40,6 +41,7 @@ class Report(NamedTuple):
     devices: tuple[DeviceInfo, ...] = ()
     architectures: tuple[str, ...] = ()
     ignored_ops: tuple[str, ...] = ()
+    dlpack_type: int | None = None
     libraries: tuple[dict[str, Any], ...] = ()
     mapped: tuple[str, ...] = ()
     trace: str = ""

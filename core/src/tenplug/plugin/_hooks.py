@@ -58,7 +58,11 @@ def tenplug_backend() -> BackendInfo:
 
 @hookspec(firstresult=True)
 def tenplug_preflight() -> None:
-    """Raise `BackendUnavailable` if there is no driver, no device, or a wrong version."""
+    """Raise `BackendUnavailable` if there is no driver, no device, or a wrong version.
+
+    This runs in every process that loads the plugin, so it must not start a driver that does not
+    survive `fork`. `Hal.devices` may, and may raise `BackendUnavailable` too.
+    """
 
 
 @hookspec(firstresult=True)
