@@ -95,6 +95,10 @@ _NAMES_IN = {
     ),
     "tensor.fallback": "fallbacks",
     "tensor.grad_mode": "enable_grad inference_mode is_grad_enabled no_grad set_grad_enabled",
+    "tensor.modes": (
+        "are_deterministic_algorithms_enabled get_float32_matmul_precision "
+        "set_float32_matmul_precision use_deterministic_algorithms"
+    ),
     "tensor.op": "dispatch_cache_info",
     "profiler": "profile",
     "runtime": "Workspace get_workspace",

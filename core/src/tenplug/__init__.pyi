@@ -212,6 +212,12 @@ from tenplug.tensor.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from tenplug.tensor.modes import (
+    are_deterministic_algorithms_enabled,
+    get_float32_matmul_precision,
+    set_float32_matmul_precision,
+    use_deterministic_algorithms,
+)
 from tenplug.tensor.op import dispatch_cache_info
 
 __version__: str
@@ -250,6 +256,7 @@ __all__ = [
     "amp",
     "any",
     "arange",
+    "are_deterministic_algorithms_enabled",
     "argmax",
     "argmin",
     "argsort",
@@ -329,6 +336,7 @@ __all__ = [
     "full",
     "full_like",
     "gather",
+    "get_float32_matmul_precision",
     "get_num_threads",
     "get_workspace",
     "grad",
@@ -417,6 +425,7 @@ __all__ = [
     "scatter",
     "scatter_add",
     "searchsorted",
+    "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
     "sigmoid",
@@ -455,6 +464,7 @@ __all__ = [
     "unique_values",
     "unstack",
     "use",
+    "use_deterministic_algorithms",
     "value_and_grad",
     "var",
     "vecdot",

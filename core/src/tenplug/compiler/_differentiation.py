@@ -15,7 +15,7 @@ from tenplug.compiler.passes import optimize
 from tenplug.compiler.passes.rewriting import Rewriter
 from tenplug.hal._context import current
 from tenplug.ops import Tensor
-from tenplug.plugin import Graph, Spec, Value
+from tenplug.plugin import Graph, Modes, Spec, Value
 from tenplug.plugin._errors import AutogradError, TenplugError
 from tenplug.runtime._executable import Executable
 from tenplug.tensor.backward import Pass, leading_to
@@ -23,6 +23,7 @@ from tenplug.tensor.function import Port, Result
 from tenplug.tensor.gradient import Saved, released, save
 from tenplug.tensor.hooks import Hooked, retaining
 from tenplug.tensor.memory import dense_spec, empty
+from tenplug.tensor.modes import numeric_modes
 from tenplug.tensor.tape import Bundle, Edge, Joint, Leaf, Node, edge_of, history
 
 _NAME = "compiled function"
@@ -165,7 +166,7 @@ class Derivative:
         feeding = {number: reached[root] - {number} for number, root in roots.items()}
         self._feeding = {number: later for number, later in feeding.items() if later}
         self._origins = {value: reached[node] for value, node in walk.makers.items()}
-        self._executables: dict[frozenset[int], Executable] = {}
+        self._executables: dict[tuple[frozenset[int], Modes], Executable] = {}
         self._specs = tuple([grad._spec for grad in grads.values()])
         self._inputs = [cell.spec for cell in recording.first]
         self._written = [recording.written(cell) for cell in self.cells]
@@ -173,11 +174,12 @@ class Derivative:
 
     def _executable(self, used: frozenset[int]) -> Executable:
         """Return the second graph for the results that have been given a gradient."""
-        if used not in self._executables:
+        key = used, numeric_modes()
+        if key not in self._executables:
             absent = {value for value, sources in self._origins.items() if sources.isdisjoint(used)}
             graph = optimize(_with_zeros(self._graph, absent))
-            self._executables[used] = Executable(graph, self._device, self._inputs)
-        return self._executables[used]
+            self._executables[key] = Executable(graph, self._device, self._inputs)
+        return self._executables[key]
 
     def attach(
         self, results: Sequence[Tensor], passed: Sequence[Tensor], kept: list[Tensor]

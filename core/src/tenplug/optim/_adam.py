@@ -10,6 +10,7 @@ from tenplug.ops import Tensor, arguments
 from tenplug.ops.optimizers import adam_direction, moving_average
 from tenplug.optim._group import Group
 from tenplug.optim._optimizer import Hints, Optimizer, Params, State, decayed
+from tenplug.tensor.batch import Batch
 
 
 class _TwoMoments(Optimizer):
@@ -66,12 +67,14 @@ class Adam(_TwoMoments):
         # AdamW stays AdamW when it continues from the state of an Adam.
         return *tensors, *numbers, isinstance(self, AdamW) or bool(group["decoupled_weight_decay"])
 
-    def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+    def _update(
+        self, param: Tensor, grad: Tensor, state: State, group: Group, batch: Batch
+    ) -> None:
         if group["amsgrad"] or "betas" in group.varying:  # The fused op does neither.
-            super()._update(param, grad, state, group)
+            super()._update(param, grad, state, group, batch)
         else:
             rest = self._operands(param, state, group)
-            ops.optimizers.ADAM_STEP.into((param, *rest[:2]), param, grad, *rest)
+            batch.into(ops.optimizers.ADAM_STEP, (param, *rest[:2]), param, grad, *rest)
 
     def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> Sequence[Tensor]:
         peak = state["max_exp_avg_sq"] if group["amsgrad"] else None

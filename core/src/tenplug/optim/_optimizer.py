@@ -14,6 +14,7 @@ from tenplug import ops
 from tenplug.ops import Tensor, arguments
 from tenplug.optim._group import Group
 from tenplug.plugin._errors import StateDictError
+from tenplug.tensor.batch import Batch
 from tenplug.tensor.grad_mode import enable_grad, no_grad
 from tenplug.tensor.rules import statistics_dtype
 
@@ -81,8 +82,11 @@ class Optimizer:
         """Return the next value of the parameter, and of each of its moments."""
         raise NotImplementedError(f"{self._name} does not define step().")
 
-    def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        """Write what `_advance` returns. An optimizer with a fused op overrides this."""
+    def _update(
+        self, param: Tensor, grad: Tensor, state: State, group: Group, batch: Batch
+    ) -> None:
+        """Write what `_advance` returns. An optimizer with a fused op adds that to `batch`."""
+        batch.flush()
         wide = statistics_dtype(param.dtype)  # In float16, eps and small squares would be zero.
         moments = {name: state[name] for name in self._moments(group)}
         widened = state | {name: moment.to(wide) for name, moment in moments.items()}
@@ -177,21 +181,28 @@ class Optimizer:
 
     @no_grad
     def _step(self, skip: Tensor | None) -> None:
-        for position, group in enumerate(self.param_groups):
-            if not isinstance(group, Group):  # The user has put a plain dict there.
-                group = self.param_groups[position] = self._group(group)
-            maximize = group.get("maximize")
-            for param in group["params"]:
-                if (grad := param.grad) is None:
-                    continue
-                state = self._state_of(param, group)
-                before = [] if skip is None else _copies(param, *state.values())
-                if state:
-                    ops.arithmetic.ADD.into((state["step"],), state["step"], 1.0)
-                self._update(param, -grad if maximize else grad, state, group)
-                if skip is not None:
-                    for x, old in before:
-                        x.copy_(ops.comparisons.where(skip.to(x.device), old, x))
+        with Batch() as batch:
+            for position, group in enumerate(self.param_groups):
+                if not isinstance(group, Group):  # The user has put a plain dict there.
+                    group = self.param_groups[position] = self._group(group)
+                self._step_group(group, skip, batch)
+
+    def _step_group(self, group: Group, skip: Tensor | None, batch: Batch) -> None:
+        maximize = group.get("maximize")
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            state = self._state_of(param, group)
+            before = [] if skip is None else _copies(param, *state.values())
+            if state:
+                batch.into(ops.arithmetic.ADD, (state["step"],), state["step"], 1.0)
+            if maximize:
+                batch.settle(grad)
+            self._update(param, -grad if maximize else grad, state, group, batch)
+            if skip is not None:
+                batch.flush()
+                for x, old in before:
+                    x.copy_(ops.comparisons.where(skip.to(x.device), old, x))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state and the options, with parameters as numbers. Tensors are not copied."""

@@ -9,6 +9,7 @@ from tenplug import ops
 from tenplug.ops import Tensor
 from tenplug.optim._group import Group
 from tenplug.optim._optimizer import Hints, Optimizer, Params, State
+from tenplug.tensor.batch import Batch
 
 
 class SGD(Optimizer):
@@ -45,12 +46,14 @@ class SGD(Optimizer):
         decay, dampening = float(group["weight_decay"]), float(group["dampening"])
         return *tensors, decay, momentum, dampening, bool(group["nesterov"])
 
-    def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+    def _update(
+        self, param: Tensor, grad: Tensor, state: State, group: Group, batch: Batch
+    ) -> None:
         if "momentum" in group.varying:  # The fused op takes it as a number.
-            super()._update(param, grad, state, group)
+            super()._update(param, grad, state, group, batch)
         else:
             rest = self._operands(param, state, group, float(group["momentum"]))
-            ops.optimizers.SGD_STEP.into((param, rest[0]), param, grad, *rest)
+            batch.into(ops.optimizers.SGD_STEP, (param, rest[0]), param, grad, *rest)
 
     def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> Sequence[Tensor]:
         rest = self._operands(param, state, group, group.tensor_for("momentum", param))

@@ -28,6 +28,7 @@ from tenplug.tensor.memory import (
     same_elements,
     storage_of,
 )
+from tenplug.tensor.modes import numeric_modes
 from tenplug.tensor.plan import restrided
 from tenplug.tensor.routes import Targets, launching
 
@@ -208,6 +209,7 @@ class _Lowering:
                 self.device,
                 tuple([on(self.device, x._spec) for x in inputs]),
                 tuple([on(self.device, spec) for spec in wanted]),
+                numeric_modes(),
             )
         )
         if prepared is None:

@@ -17,7 +17,7 @@ from tenplug.hal._device import Device, DeviceLike
 from tenplug.hal._memory import format_bytes
 from tenplug.loader._wording import did_you_mean, sentences
 from tenplug.ops import Tensor
-from tenplug.plugin import DTYPES, Spec, Value
+from tenplug.plugin import DTYPES, Modes, Spec, Value
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
 from tenplug.runtime._contents import Contents
 from tenplug.runtime._executable import Executable
@@ -27,6 +27,7 @@ from tenplug.runtime._signature import Signature, named_sizes, signature_of
 from tenplug.runtime._specializing import specialize
 from tenplug.runtime._workspace import Workspace, get_workspace
 from tenplug.tensor import host
+from tenplug.tensor.modes import numeric_modes
 
 
 def load(
@@ -143,7 +144,7 @@ class Model:
 
     def _outputs(self, given: list[Any]) -> list[Tensor]:
         tensors = list(map(self._tensor, self.signature.inputs, given))
-        executable = self._prepared(tuple([x._spec for x in tensors]))
+        executable = self._prepared(tuple([x._spec for x in tensors]), numeric_modes())
         if self.signature.updated:
             self._check_updated(given)
         if self._contents.random:
@@ -201,7 +202,12 @@ class Model:
 
 
 def _prepare(
-    caller: str, contents: Contents, signature: Signature, device: Device, specs: tuple[Spec, ...]
+    caller: str,
+    contents: Contents,
+    signature: Signature,
+    device: Device,
+    specs: tuple[Spec, ...],
+    modes: Modes,  # Only for the cache's key: lowering reads them by itself.
 ) -> Executable:
     sizes = named_sizes(caller, signature, specs)
     sources: dict[Value, Tensor | Spec] = dict(zip(contents.inputs.values(), specs, strict=True))

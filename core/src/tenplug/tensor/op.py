@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from tenplug import ops
 from tenplug.hal._context import Context, current
 from tenplug.hal._device import after_fork_loss
-from tenplug.plugin import ARRAY_OPS, NN_OPS
+from tenplug.plugin import ARRAY_OPS, NN_OPS, Modes
 from tenplug.plugin._errors import AutogradError
+from tenplug.tensor import modes
 from tenplug.tensor.gradient import Gradient, GradientFunctions, complex_gradient
 from tenplug.tensor.memory import allocate, may_overlap, same_elements, storage_of
 from tenplug.tensor.plan import Plan
@@ -68,6 +69,7 @@ class Op:
         self.keeps_order = schema.elementwise and not row_major
         self.trailing = len(schema.scalars) + len(self.attrs)
         self.plans: dict[tuple[Any, ...], Plan] = {}
+        self.shelved: dict[Modes, dict[tuple[Any, ...], Plan]] = {}  # The plans of other modes.
         self.misses = self.evicted_hits = 0
         self._scalars = len(schema.scalars)
         ALL_OPS.append(self)
@@ -143,11 +145,14 @@ class Op:
         if plan is not None:
             plan.hits += 1
             return plan
+        made_under = modes.numeric_modes()
         plan = Plan.checked(self, args, targets)
         self.misses += 1
         if len(self.plans) >= PLANS_PER_OP:
             self.forget(PLANS_PER_OP // 4)
-        self.plans[key] = plan
+        with modes.lock.held:
+            if made_under is modes.numeric_modes():  # Another thread may have changed them.
+                self.plans[key] = plan
         return plan
 
     def forget(self, count: int | None = None) -> None:
@@ -237,17 +242,29 @@ class CacheInfo(NamedTuple):
 
 def dispatch_cache_info() -> CacheInfo:
     """Return the figures of the dispatch cache, over all ops and devices."""
-    plans = [plan for op in ALL_OPS for plan in list(op.plans.values())]
+    with modes.lock.held:
+        caches = [cache for op in ALL_OPS for cache in (op.plans, *op.shelved.values())]
+        plans = [plan for cache in caches for plan in list(cache.values())]
     hits = sum(plan.hits for plan in plans) + sum(op.evicted_hits for op in ALL_OPS)
-    return CacheInfo(
-        hits, sum(op.misses for op in ALL_OPS), len(plans), PLANS_PER_OP * len(ALL_OPS)
-    )
+    return CacheInfo(hits, sum(op.misses for op in ALL_OPS), len(plans), PLANS_PER_OP * len(caches))
 
 
 def forget_plans() -> None:
     """Empty the dispatch cache."""
     for op in ALL_OPS:
         op.forget()
+        op.shelved.clear()
+
+
+def _swap_plans(old: Modes, new: Modes) -> None:
+    # The old ones are kept, since a vendor's plan can take a second to make. The dict stays the
+    # same object, which `Op.binary` holds.
+    for op in ALL_OPS:
+        if op.plans:
+            op.shelved[old] = op.plans.copy()
+            op.plans.clear()
+        op.plans.update(op.shelved.pop(new, ()))
 
 
 after_fork_loss.append(forget_plans)
+modes.on_change.append(_swap_plans)

@@ -17,6 +17,7 @@ from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor import routes
 from tenplug.tensor.memory import dense_spec
+from tenplug.tensor.modes import numeric_modes
 from tenplug.tensor.numbers import Number, converter, number_dtype, round_to_half
 from tenplug.tensor.routes import Route, Targets
 from tenplug.tensor.rules import Type, Typing
@@ -37,6 +38,7 @@ class Plan:
         complex: Whether an output is complex.
         kind: The route: "native", "copied", "cast", "widened", "decomposed", "host" or "empty".
         launch: Set if one launch on a fresh `spec` is all there is to do, for the fastest path.
+        direct: Set if one launch on the targets is all there is to do, for a `Batch`.
     """
 
     __slots__ = (
@@ -44,6 +46,7 @@ class Plan:
         "complex",
         "device",
         "differentiable",
+        "direct",
         "hits",
         "inputs",
         "kind",
@@ -81,6 +84,7 @@ class Plan:
             if given and wanted and given.weak
         ]
         self.launch: Launch | None = None
+        self.direct: Launch | None = None
         self.kind, self.route = self._choose(typing, attrs, targets)
 
     @classmethod
@@ -133,7 +137,9 @@ class Plan:
             if prepared is None and op.schema.name != "copy" and not natural.contiguous:
                 call = _contiguous(natural)
                 prepared = prepare(call)
-            if prepared is not None and (found := self._launching(natural, call, prepared)):
+            if prepared is not None and (
+                found := self._launching(natural, call, prepared, targets)
+            ):
                 return found
 
         if wide and op.schema.name not in ("copy", "cast") and (prepare or op.decomposition):
@@ -159,10 +165,11 @@ class Plan:
             if target is not None and out and target.dtype is out.dtype:
                 outputs[position] = target._spec
         named = dict(zip(self.op.schema.attrs, attrs, strict=False))
-        return Call(self.op.schema.name, self.device, tuple(inputs), tuple(outputs), named)
+        name = self.op.schema.name
+        return Call(name, self.device, tuple(inputs), tuple(outputs), named, numeric_modes())
 
     def _launching(
-        self, natural: Call, call: Call, prepared: Prepared | Launch
+        self, natural: Call, call: Call, prepared: Prepared | Launch, targets: Targets
     ) -> tuple[str, Route] | None:
         """Return the route to a launch that was prepared for `call`, with the copies it needs."""
         if not isinstance(prepared, Prepared):
@@ -177,8 +184,11 @@ class Plan:
         moved = outputs != list(natural.outputs)
         if self.op.schema.name == "copy" and (staged or moved):
             return None  # Copies are what staging is made of.
-        if not staged and not prepared.scratch and len(outputs) == 1 and outputs[0]:
-            self.launch, self.spec = prepared.launch, outputs[0]
+        if not staged and not prepared.scratch:
+            if len(outputs) == 1 and outputs[0]:
+                self.launch, self.spec = prepared.launch, outputs[0]
+            if targets and outputs == [None if x is None else x._spec for x in targets]:
+                self.direct = prepared.launch
         count = len(inputs) + len(self.op.schema.scalars)
         route = routes.launching(self.device, prepared, count, staged, outputs)
         return "copied" if staged else "native", route
