@@ -26,6 +26,11 @@ class Legacy:
         return self.array.__dlpack__()
 
 
+class Newer(Legacy):
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
 def from_legacy(array):
     return tp.from_dlpack(Legacy(array))
 
@@ -164,14 +169,19 @@ def test_a_tensor_shares_its_version_but_not_its_gradient():
 
 
 def test_memory_that_the_host_cannot_read_moves_only_when_asked_to():
-    x = tp.from_dlpack(grid(), device="deferred") + 1
+    x = tp.from_dlpack(grid(), device="bare") + 1
+    assert tp.from_dlpack(Newer(x), device="cpu").tolist() == (grid() + 1).tolist()
+    copied = tp.asarray(Newer(x))
+    assert (copied.device, copied.tolist()) == (tp.device(), (grid() + 1).tolist())
     assert np.from_dlpack(x, device="cpu").tolist() == (grid() + 1).tolist()
     for call in (
         lambda: np.from_dlpack(x),
         lambda: np.from_dlpack(x, device="cpu", copy=False),
         lambda: tp.from_dlpack(x, device="cpu", copy=False),
-        lambda: tp.from_dlpack(grid(), device="deferred", copy=False),
+        lambda: tp.from_dlpack(grid(), device="bare", copy=False),
         lambda: tp.from_dlpack(Legacy(x)),
+        lambda: tp.from_dlpack(Legacy(x), device="cpu"),
+        lambda: tp.asarray(Legacy(x)),
     ):
         with pytest.raises(BufferError):
             call()
@@ -195,6 +205,13 @@ def test_memory_that_the_host_cannot_read_moves_only_when_asked_to():
 def test_a_bad_call_names_its_function_and_cause(call, error, message):
     with pytest.raises(error, match=f"^{message}"):
         call()
+
+
+def test_asarray_takes_an_array_that_speaks_only_dlpack():
+    array = grid()
+    x = tp.asarray(Newer(array), dtype=tp.float64)
+    array += 1
+    assert (x.dtype, x.device, x.tolist()) == (tp.float64, tp.device(), grid().tolist())
 
 
 def test_asarray_copies_the_bfloat16_of_pytorch():

@@ -52,19 +52,15 @@ def asarray(
     Python numbers become int64, float32 or complex64; arrays keep their dtype. Data from outside
     is copied, unless `copy=False` demands that its memory be shared. A tensor is returned as it
     is, unless something must change or `copy` is set; with `requires_grad`, it gives a new leaf.
+    Another library's array on an accelerator stays on that device, as a tensor does.
     """
     dtype = None if dtype is None else arguments.dtype("asarray", dtype, float32)
     if isinstance(obj, Symbolic):
         return _filled("asarray", (), obj, dtype, device, requires_grad)  # type: ignore[arg-type]
     first = _first_array(obj)
-    if (
-        first is None
-        and hasattr(obj, "__dlpack__")
-        and "bfloat16" in str(getattr(obj, "dtype", ""))
-    ):
-        # PyTorch hands bfloat16 over through DLPack alone.
-        obj = first = ops.interchange.from_dlpack(obj, copy=copy is not False)
-        device = _device.device(device)
+    if first is None and (imported := _through_dlpack(obj, device, copy)) is not None:
+        obj = first = imported
+        copy = None if copy else copy
     if copy is False:
         out = _shared(obj, dtype, device)
     elif not isinstance(first, Tensor):
@@ -74,6 +70,15 @@ def asarray(
     if out is obj and (copy or requires_grad):
         out = out.clone()
     return out.detach().requires_grad_() if requires_grad else out
+
+
+def _through_dlpack(obj: Any, device: DeviceLike, copy: bool | None) -> Tensor | None:
+    try:
+        return ops.interchange.beyond_numpy(obj, device, copy)
+    except BufferError as error:
+        if copy is False:  # The standard has `asarray` raise this kind.
+            raise ValueError(str(error)) from None
+        raise
 
 
 def _shared(obj: Any, dtype: DType | None, device: DeviceLike) -> Tensor:

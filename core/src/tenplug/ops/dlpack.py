@@ -1,26 +1,43 @@
-"""DLPack capsules, to and from NumPy arrays in host memory.
+"""Making and reading DLPack capsules.
 
-NumPy alone would do, but for bfloat16. So its capsules are relabelled on the way out, and those of
-others are read here. No deleter is written in Python, since one may run while Python shuts down.
+No deleter is written in Python, since one may run while Python shuts down. So NumPy makes each
+capsule, which is then relabelled for what NumPy lacks: bfloat16, and device memory.
 """
 
 from __future__ import annotations
 
 import ctypes
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from tenplug.plugin import DTYPES, DType
+from tenplug.plugin import DTYPES, DType, dense_strides
+from tenplug.plugin._spec import Shape
 from tenplug.tensor.host import Array
+
+Place = tuple[int, int]
+"""A `DLDeviceType`, and the number of a device."""
 
 VERSION = (1, 0)
 CPU = (1, 0)
 HOST_DEVICE_TYPES = (1, 3, 11)  # The CPU, and host memory that CUDA or ROCm has pinned.
 OTHER_DEVICE_TYPE = 12
 
+_CUDA, _CUDA_MANAGED = 2, 13
+_NAMES = {_CUDA: "CUDA", 8: "Metal", 10: "ROCm", _CUDA_MANAGED: "CUDA", 14: "oneAPI"}
 _READ_ONLY, _IS_COPIED = 1, 2
 _CODES = {"signed": 0, "unsigned": 1, "float": 2, "bfloat16": 4, "complex": 5, "bool": 6}
+
+
+class Layout(NamedTuple):
+    """What a capsule says. `address` is that of the first element, and `strides` count elements."""
+
+    address: int
+    place: Place
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    read_only: bool
 
 
 class _Tensor(ctypes.Structure):
@@ -78,6 +95,25 @@ def _carrier(dtype: DType) -> np.dtype[Any]:
     return np.dtype("uint16" if dtype.name == "bfloat16" else dtype.name)
 
 
+def describe(place: Place) -> str:
+    """Return a DLPack device in words."""
+    kind, index = place
+    return f"{_NAMES[kind]} device {index}" if kind in _NAMES else f"DLPack device {place}"
+
+
+def unmanaged(place: Place) -> Place:
+    """Return the device that works on the memory at `place`."""
+    return (_CUDA, place[1]) if place[0] == _CUDA_MANAGED else place
+
+
+def request(producer: Any, **options: Any) -> object:
+    """Return a producer's capsule, in the newest form that both sides know."""
+    try:
+        return producer.__dlpack__(max_version=VERSION, **options)
+    except TypeError:  # A library from before DLPack 1.0.
+        return producer.__dlpack__(**options)
+
+
 def pack(raw: Array, dtype: DType, *, versioned: bool, read_only: bool, copied: bool) -> Any:
     """Return a capsule that keeps `raw` alive. Only a `versioned` one can carry the flags."""
     array = raw.view(_carrier(dtype))
@@ -89,8 +125,46 @@ def pack(raw: Array, dtype: DType, *, versioned: bool, read_only: bool, copied: 
     return capsule
 
 
+class Loan:
+    """Device memory on its way out. It lives, and keeps `owner` alive, while a consumer needs it.
+
+    To NumPy, whose deleter drops it, it is an array of one spare element in host memory.
+    """
+
+    def __init__(self, layout: Layout, owner: object) -> None:
+        self._layout, self._owner = layout, owner
+        self._spare = np.zeros((), _carrier(layout.dtype))
+        self.__array_interface__ = self._spare.__array_interface__
+        sizes = ctypes.c_int64 * len(layout.shape)
+        self._shape, self._strides = sizes(*layout.shape), sizes(*layout.strides)
+
+    def capsule(self, *, versioned: bool, copied: bool) -> Any:
+        """Return a capsule of the device memory."""
+        address, place, dtype, shape, _, read_only = self._layout
+        array = np.asarray(self)
+        capsule = pack(array, dtype, versioned=versioned, read_only=read_only, copied=copied)
+        tensor, _ = _contents(capsule)
+        tensor.data, tensor.byte_offset = address, 0
+        tensor.device_type, tensor.device_id = place
+        tensor.ndim, tensor.shape, tensor.strides = len(shape), self._shape, self._strides
+        return capsule
+
+
+def layout_of(capsule: object) -> Layout:
+    """Return what a capsule holds. It is never marked as used, and so frees that by itself."""
+    tensor, header = _contents(capsule)
+    found = tensor.code, tensor.bits, tensor.lanes
+    dtype = next((t for t in DTYPES.values() if (_code(t), 8 * t.itemsize, 1) == found), None)
+    if dtype is None:
+        raise BufferError(f"from_dlpack: no dtype has the (code, bits, lanes) {found} of DLPack.")
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
+    address, place = (tensor.data or 0) + tensor.byte_offset, (tensor.device_type, tensor.device_id)
+    return Layout(address, place, dtype, shape, strides, bool(header and header.flags & _READ_ONLY))
+
+
 class _Owner:
-    """The base of an array over a capsule, which is never marked as used and so frees itself."""
+    """The base of an array over a capsule."""
 
     def __init__(self, capsule: object, **interface: Any) -> None:
         self.capsule = capsule
@@ -99,19 +173,11 @@ class _Owner:
 
 def unpack(capsule: object) -> tuple[Array, DType]:
     """Return an array over the memory of a capsule, and the dtype that its elements stand for."""
-    tensor, header = _contents(capsule)
-    if tensor.device_type not in HOST_DEVICE_TYPES:
-        raise BufferError(f"from_dlpack: cannot read memory of device type {tensor.device_type}.")
-    found = tensor.code, tensor.bits, tensor.lanes
-    dtype = next((t for t in DTYPES.values() if (_code(t), 8 * t.itemsize, 1) == found), None)
-    if dtype is None:
-        raise BufferError(f"from_dlpack: no dtype has the (code, bits, lanes) {found} of DLPack.")
-    shape = tuple(tensor.shape[: tensor.ndim])
+    address, place, dtype, shape, strides, read_only = layout_of(capsule)
+    if place[0] not in HOST_DEVICE_TYPES:
+        raise BufferError(f"from_dlpack: expected host memory, not that of {describe(place)}.")
     if 0 in shape:
         return np.empty(shape, _carrier(dtype)), dtype
-    strides = None
-    if tensor.strides:
-        strides = tuple([stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]])
-    data = tensor.data + tensor.byte_offset, bool(header and header.flags & _READ_ONLY)
+    strides, data = tuple([stride * dtype.itemsize for stride in strides]), (address, read_only)
     owner = _Owner(capsule, shape=shape, strides=strides, typestr=_carrier(dtype).str, data=data)
     return np.asarray(owner), dtype

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tenplug import ops
 from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.plugin import Buffer, DType, Spec
@@ -21,6 +22,9 @@ from tenplug.tensor.tensor import Tensor
 from tenplug.tensor.tracing import Traced, refusal
 
 Array = NDArray[Any]
+
+MAX_GAPS = 2**16
+"""The most bytes between the elements of a view that are downloaded with them, to save a launch."""
 
 _RAW = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)} | {16: np.dtype("V16")}
 
@@ -49,12 +53,11 @@ def _bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def read(x: Tensor) -> Array:
-    """Return the finished elements of `x` as a raw array, shared if they are in host memory."""
-    spec, device = x._spec, x.device
+def check_has_values(x: Tensor) -> None:
+    """Raise if the elements of `x` cannot leave tenplug, because of a trace."""
     if current().tracer is not None:
         raise refusal(
-            f"compile: the values of a tensor of shape {spec.shape} are needed on the host",
+            f"compile: the values of a tensor of shape {x.shape} are needed on the host",
             "A traced tensor has none, so it cannot decide an `if`, a size or a Python number, or"
             " move to another device. Use tp.where, or return it and read it outside.",
         )
@@ -63,13 +66,29 @@ def read(x: Tensor) -> Array:
             "This tensor was made while a compiled function was traced, and has no values. Return"
             " it from that function instead of storing it."
         )
+
+
+def read(x: Tensor) -> Array:
+    """Return the finished elements of `x` as a raw array, shared if they are in host memory."""
+    spec, device = x._spec, x.device
+    check_has_values(x)
     if not spec.size:
         return np.empty(spec.shape, _RAW[spec.dtype.itemsize])
     if device._hal.host_memory:
         array = _elements(device._hal.host_view(device._stream(), _start(x)), spec)
         storage_of(x).lend(array.base)  # NumPy's views of `array` hold on to its base, not to it.
         return array
-    return _elements(_download_span(x), spec)
+    low, high = spec.span
+    if high - low > spec.nbytes + MAX_GAPS and (dense := _gathered(x)) is not None:
+        x = dense
+    return _elements(_download_span(x), x._spec)
+
+
+def _gathered(x: Tensor) -> Tensor | None:
+    """Return a dense copy of `x`, if its device has a kernel for that."""
+    args, context = (x,), current()
+    plan = ops.copies.COPY._plan(args, (), context)
+    return plan.route(args, (), x.device._stream())[0] if plan.kind == "native" else None
 
 
 def write(x: Tensor, array: Array) -> None:
