@@ -154,3 +154,25 @@ def test_forked_servers_without_a_seed_shuffle_differently(with_noise):
             os.wait()
     """
     assert len(set(with_noise(source).splitlines())) == 3
+
+
+def test_batches_arrive_on_a_device_that_workers_cannot_use(program):
+    source = """
+        import warnings
+        from tenplug.data import DataLoader, TensorDataset
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        with tp.device("deferred:1"):
+            weight = tp.full((), 2.0)
+            for x in DataLoader(np.arange(4), 2, num_workers=2):
+                print(x.device, (x * weight).tolist())
+            try:
+                list(DataLoader(TensorDataset(tp.ones(2)), num_workers=1))
+            except tp.BackendError as error:
+                print("spawn" in str(error))
+    """
+    assert program(source).splitlines() == [
+        "deferred:1 [0.0, 2.0]",
+        "deferred:1 [4.0, 6.0]",
+        "True",
+    ]

@@ -42,6 +42,30 @@ def test_scopes_nest_survive_errors_and_stay_in_their_thread():
     assert [*seen, tp.device()] == [tp.device("deferred:1"), default, tp.device("bare"), default]
 
 
+def test_a_name_without_an_index_is_the_scopes_device_of_that_backend():
+    with tp.device("deferred:1") as second:
+        x = tp.ones(1, device="bare").to("deferred")
+        first = pickle.loads(pickle.dumps(tp.device("deferred", 0)))
+        assert (x.device, first.index, tp.device("bare").index) == (second, 0, 0)
+    assert tp.device("deferred") is first
+
+
+def test_cuda_methods_mean_what_they_do_in_pytorch(monkeypatch):
+    monkeypatch.setattr("tenplug.ops.copies.GPU", "deferred")
+    x, layer = tp.ones(2).cpu(), tp.nn.Linear(2, 2).cuda(1)
+    assert (x.is_cpu, x.is_cuda, layer.weight.is_cpu, layer.weight.is_cuda) == (1, 0, 0, 1)
+    with tp.device("deferred:1"):
+        moved = [x.cuda(), x.cuda(0), x.pin_memory().cuda("deferred:1", non_blocking=True)]
+    assert [each.device.index for each in (*moved, x.cuda())] == [1, 0, 1, 0]
+    with pytest.raises(tp.DeviceError, match=r"^pin_memory: the tensor is on deferred:1"):
+        layer.weight.pin_memory()
+
+
+def test_use_takes_no_index_and_says_what_does():
+    with pytest.raises(tp.UnknownBackendError, match=r"with tp.device\('deferred:1'\)"):
+        tp.use("deferred:1")
+
+
 def test_scopes_stay_in_their_asyncio_task():
     async def task(name):
         with tp.device(name):
@@ -73,6 +97,10 @@ def test_queries_describe_a_backend():
     assert hal.get_device_capability(0, "deferred") == (1, 2)
     properties = hal.get_device_properties(1, device_target="deferred")
     assert (properties.name, properties.total_memory, properties.lanes) == ("Deferred 1", 2**30, 32)
+    assert (properties.major, properties.minor) == (1, 2)
+    assert hal.get_device_properties(tp.device("deferred:1")) == properties
+    with pytest.raises(tp.DeviceError, match="deferred:1 is not a device of bare"):
+        hal.get_device_name(tp.device("deferred:1"), "bare")
     with tp.device("deferred:1"):
         assert (hal.get_device_name(), hal.get_device_name(0)) == ("Deferred 1", "Deferred 0")
 
@@ -138,6 +166,31 @@ def test_asking_initialises_and_loads_nothing(program, target, default):
         print(hal.is_initialized(target))
     """
     assert program(source, TENPLUG_BACKEND=default).split() == ["False", "False", "True"]
+
+
+@pytest.mark.parametrize(("probe", "expected"), [("1", ["2.0"]), ("0", ["listed", "refused"])])
+def test_a_driver_that_would_not_survive_fork_is_started_only_without_a_probe(
+    program, probe, expected
+):
+    source = """
+        import os, warnings
+        from deferred_backend import DeferredHal
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        devices = DeferredHal.devices
+        DeferredHal.devices = lambda self: print("listed", flush=True) or devices(self)
+        assert tp.use("deferred").architectures == ("d1",)
+        assert tp.hal.get_device_properties(tp.device("deferred:1")).lanes == 32
+        assert tp.hal.device_count() == 2 and not tp.hal.memory_allocated()
+        if os.fork() == 0:
+            try:
+                print(tp.ones(2, device="deferred:1").sum().item(), flush=True)
+            except tp.BackendError as error:
+                print("refused" * ("spawn" in str(error)), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert [*dict.fromkeys(program(source, TENPLUG_PROBE=probe).split())] == expected
 
 
 def test_fork_works_after_queries_and_explains_itself_after_work(program):

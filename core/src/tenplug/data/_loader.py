@@ -40,7 +40,8 @@ class DataLoader:
             Python's default generators get a new seed for each batch, derived from `generator`, so
             the number of workers does not change the batches. For a stream, or with
             `worker_init_fn`, they get one per worker and epoch. If the current device does not
-            survive `fork`, workers make their tensors on the CPU.
+            survive `fork`, workers make their tensors on the CPU, and a batch's tensors there
+            are uploaded as it arrives.
         collate_fn: Makes a batch of a list of samples.
         pin_memory: Accepted as in PyTorch, and changes nothing: backends stage their own uploads.
         drop_last: Leave out a last batch that is smaller.

@@ -7,6 +7,8 @@ no lock that one could die holding, and a death shows as the end of that pipe.
 from __future__ import annotations
 
 import contextlib
+import functools
+import io
 import itertools
 import multiprocessing
 import os
@@ -52,6 +54,7 @@ class Pool:
         )
         current = _device.device()
         device = current if current._backend.hal.fork_safe else _device.device("cpu")
+        self._moves = {device: current}
         self._members: list[Member] = []
         self._owner = os.getpid()
         self.close = weakref.finalize(self, _stop, self._members, self._owner)
@@ -84,7 +87,8 @@ class Pool:
         for turn in range(count * ahead):
             ask(turn % count)
         while waiting:
-            answer = pickle.loads(self._answer(number := waiting.popleft(), timeout))
+            message = self._answer(number := waiting.popleft(), timeout)
+            answer = _Arrival(message, self._moves).load()
             if isinstance(answer, Failure):
                 raise answer.error()
             if not isinstance(answer, Exhausted):
@@ -108,6 +112,23 @@ class Pool:
             f"DataLoader: a worker process died: worker {number} {_fate(process.exitcode)}. With"
             " num_workers=0, a crash in the dataset shows in this process."
         )
+
+
+class _Arrival(pickle.Unpickler):
+    """Puts the tensors of a batch on the device for which the worker had to use the CPU."""
+
+    def __init__(self, message: bytes, moves: dict[_device.Device, _device.Device]) -> None:
+        super().__init__(io.BytesIO(message))
+        self._moves = moves
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return functools.partial(_moved, self._moves) if found is _device.device else found
+
+
+def _moved(moves: dict[_device.Device, _device.Device], name: str, index: int) -> _device.Device:
+    device = _device.device(name, index)
+    return moves.get(device, device)
 
 
 def _fate(code: int | None) -> str:

@@ -22,6 +22,9 @@ from tenplug.tensor.rules import Type, Typing, check_castable
 from tenplug.tensor.tape import Node, edge_of
 from tenplug.tensor.tensor import Tensor
 
+GPU = "cuda"
+"""The backend that PyTorch's `cuda()` and `is_cuda` stand for."""
+
 COPY = Op("copy", any_dtype, lambda grad: grad)
 _ROW_MAJOR_COPY = Op("copy", any_dtype, lambda grad: grad, row_major=True)
 
@@ -107,8 +110,8 @@ def destination(
 def gpu(device: DeviceLike | int) -> Device:
     """Return the device that the argument of a `cuda` method names."""
     if device is None or isinstance(device, int):
-        return _device.device("cuda" if device is None else f"cuda:{device}")
-    if (found := _device.device(device)).type != "cuda":
+        return _device.device(GPU, device)
+    if (found := _device.device(device)).type != GPU:
         raise DeviceError(f"cuda: {found} is another kind of device; use .to({str(found)!r}).")
     return found
 

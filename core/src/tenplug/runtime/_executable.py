@@ -12,7 +12,7 @@ from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.hal._memory import format_bytes
 from tenplug.ops import Tensor
-from tenplug.plugin import Graph, Spec
+from tenplug.plugin import Graph, NativeStream, Spec
 from tenplug.runtime._hoisting import Watched, hoist
 from tenplug.runtime._lowering import lower
 from tenplug.runtime._nodes import evaluate
@@ -58,7 +58,8 @@ class Executable:
         self._program = Program(device, commands, given, lowered.outputs)
         self._preludes = [prelude for prelude, _ in preludes]
         self._watched = Watched(storage_of(x) for each in self._preludes for x in each.sources)
-        self._bound = self._held = list(bound.values())
+        self._bound = list(bound.values())
+        self._held: tuple[NativeStream, list[Tensor]] = None, self._bound  # Ready for that stream.
         self._written = [i for i, value in enumerate(passed) if value in graph.updates]
         self._state = [storage_of(x) for value, x in bound.items() if value in graph.updates]
 
@@ -87,14 +88,17 @@ class Executable:
 
     def _run(self, tensors: list[Tensor]) -> list[Tensor]:
         stream = self._device._stream()
-        if (marks := self._watched.changes()) is not None:
-            self._held = self._bound + [x for each in self._preludes for x in each.results(stream)]
-            self._watched.settle(marks)
+        marks, (ready, held) = self._watched.changes(), self._held
+        if marks is not None or stream is not ready:
+            held = self._bound + [x for each in self._preludes for x in each.results(stream)]
+            self._held = stream, held
+            if marks is not None:
+                self._watched.settle(marks)
         for storage in self._state:
             storage.version += 1
         for position in self._written:
             storage_of(tensors[position]).version += 1
-        return self._program.run(stream, tensors + self._held)
+        return self._program.run(stream, tensors + held)
 
     def describe(self) -> str:
         """Return the kernels, the planned memory and the fallbacks, for people to read."""

@@ -12,8 +12,9 @@ from operator import attrgetter
 from typing import Any
 
 from tenplug.hal._device import Device
+from tenplug.hal._streams import streams_of
 from tenplug.ops import Tensor
-from tenplug.plugin import NativeStream, Streams
+from tenplug.plugin import NativeEvent, NativeStream
 from tenplug.plugin._dtypes import uint8
 from tenplug.runtime._program import Program
 from tenplug.runtime._shadow import Block, Command, Spot
@@ -57,18 +58,19 @@ class Prelude:
         specs = {block: dense_spec((block.nbytes,), uint8, device) for block in kept}
         self.program = Program(device, commands, list(sources), specs)
         self.sources, self.nbytes = list(sources.values()), sum(block.nbytes for block in kept)
-        self._hal, self._watched = device._hal, Watched(map(storage_of, self.sources))
-        self._results: list[Tensor] = []
+        self._streams, self._watched = streams_of(device), Watched(map(storage_of, self.sources))
+        self._latest: tuple[list[Tensor], NativeStream, NativeEvent] = [], None, None
 
     def results(self, stream: NativeStream) -> list[Tensor]:
-        """Return the kept blocks, up to date. A replay that holds older ones is not disturbed."""
+        """Return the kept blocks, up to date for `stream`. A replay may go on with older ones."""
         if (marks := self._watched.changes()) is not None:
             results = self.program.run(stream, self.sources)
-            if isinstance(self._hal, Streams):
-                self._hal.synchronize(stream)  # The next to read them may be on any stream.
-            self._results = results
+            self._latest = results, stream, self._streams.record_event(stream, False, False)
             self._watched.settle(marks)
-        return self._results
+        results, maker, done = self._latest
+        if stream is not maker:
+            self._streams.wait_event(stream, done)
+        return results
 
 
 _preludes: weakref.WeakValueDictionary[Hashable, Prelude] = weakref.WeakValueDictionary()

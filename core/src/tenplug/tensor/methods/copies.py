@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tenplug import ops
 from tenplug.hal._device import DeviceLike
 from tenplug.plugin import DType, _dtypes
+from tenplug.plugin._errors import DeviceError
 from tenplug.tensor.numbers import Number
 from tenplug.tensor.spelling import (
     Sizes,
@@ -62,6 +63,22 @@ class Copies:
     ) -> Tensor:
         """Return this tensor on an NVIDIA GPU: the current one, or that with the given number."""
         return self.to(ops.copies.gpu(device))
+
+    @property
+    def is_cpu(self: Tensor) -> builtins.bool:
+        """Whether the elements are in host memory."""
+        return self.device._backend.hal.host_memory
+
+    @property
+    def is_cuda(self: Tensor) -> builtins.bool:
+        """Whether the elements are on an NVIDIA GPU."""
+        return self.device.type == ops.copies.GPU
+
+    def pin_memory(self: Tensor) -> Tensor:
+        """Return this tensor, which must be in host memory: backends stage their own uploads."""
+        if not self.is_cpu:
+            raise DeviceError(f"pin_memory: the tensor is on {self.device}, not in host memory.")
+        return self
 
     def type_as(self: Tensor, other: Tensor) -> Tensor:
         """Return this tensor with the dtype and device of `other`."""
