@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import platform
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -248,6 +249,20 @@ def git(session: nox.Session) -> None:
         session.install(*(f"git+{ROOT.as_uri()}#subdirectory={folder}" for folder in folders))
         session.run("tenplug", "doctor", "--require", "cpu")
         run_demo(session, "cpu")
+
+
+@nox.session(default=False)
+@each("plugin", ("cpu", "cuda"))
+def manylinux(session: nox.Session, plugin: str) -> None:
+    """Build a native plugin's portable wheels into dist/, for each Python, with cibuildwheel."""
+    probe = "docker", "info"
+    if not shutil.which("docker") or subprocess.run(probe, capture_output=True).returncode:
+        session.skip("cibuildwheel needs a running Docker.")
+    # A builder has no GPU, so there it can only be shown that the extension loads.
+    tests = {"cpu": "tenplug check cpu", "cuda": "python -c 'import tenplug_cuda._native'"}
+    options = "--config-file=pyproject.toml", "--output-dir=dist", f"plugins/backend-{plugin}"
+    session.install("cibuildwheel>=3")
+    session.run("cibuildwheel", *options, env={"CIBW_TEST_COMMAND": tests[plugin]})
 
 
 @nox.session(python="3.11", default=False)

@@ -118,7 +118,8 @@ def _abi(session: nox.Session) -> str:
 @contextmanager
 def _locked(session: nox.Session, key: str) -> Iterator[Path]:
     """Keep other sessions from making `key`, and yield the file that says what it was made from."""
-    cache = ROOT / session.cache_dir
+    cache = Path(session.virtualenv.location).with_name(".cache")  # Whatever the working folder.
+    cache.mkdir(exist_ok=True)
     with (cache / f"{key}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield cache / f"{key}.stamp"
