@@ -7,9 +7,10 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from docs import generate_api
+from docs import generate_api, generate_contract
 
 import tenplug as tp
+from tenplug.plugin import ARRAY_OPS, NN_OPS
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(
@@ -19,6 +20,7 @@ PAGES = sorted(
 )
 FENCED = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
 
+TUTORIAL = "docs/write-a-backend.md"  # It installs what it makes, so `nox -s tutorial` runs it.
 NEED_THE_CPU_PLUGIN = {"docs/backends.md", "docs/hal.md"}
 # The start of the one warning that a page means to cause. Any other fails its test.
 WARNINGS = {"docs/backends.md": "cuda is not"}
@@ -44,7 +46,7 @@ def anchors(page):
     }
 
 
-@pytest.mark.parametrize("page", list(filter(python_of, PAGES)))
+@pytest.mark.parametrize("page", [p for p in PAGES if python_of(p) and p != TUTORIAL])
 def test_the_examples_of_a_page_run_as_one_program(page, program, tmp_path, monkeypatch):
     if page in NEED_THE_CPU_PLUGIN and tp.backend().name != "cpu":
         pytest.skip("This page names the CPU backend.")
@@ -74,6 +76,13 @@ def test_the_api_reference_is_current(reference):
     committed = {path.name: read(path) for path in generate_api.FOLDER.glob("*.md")}
     stale = [name for name in committed | reference if committed.get(name) != reference.get(name)]
     assert stale == [], "Run python docs/generate_api.py"
+
+
+def test_the_contracts_page_is_current_and_has_every_op():
+    page = generate_contract.page()
+    assert read("docs/contract.md") == page, "Run python docs/generate_contract.py"
+    listed = re.findall(r"(?m)^\| `(\w+)", page.partition(generate_contract.MARKER)[2])
+    assert sorted(listed) == sorted([*ARRAY_OPS, *NN_OPS])
 
 
 def test_every_public_name_has_a_docstring(reference):
