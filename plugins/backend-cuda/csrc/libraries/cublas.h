@@ -1,0 +1,50 @@
+// Matrix products through cuBLASLt, in its own terms: matrices are column-major.
+#pragma once
+
+#include <memory>
+
+#include "libraries/precision.h"
+#include "runtime/device.h"
+#include "runtime/step.h"
+
+namespace tenplug::cuda::cublas {
+
+void load(void* library);
+
+// A batch of matrices as they lie in memory.
+struct Matrix {
+  int64_t rows, columns;
+  int64_t column_stride, batch_stride;  // In elements.
+  uint32_t alignment;                   // In bytes.
+  bool transposed;                      // Whether the product takes its transpose.
+};
+
+enum class Activation { kNone, kRelu, kGeluTanh };
+
+// d = activation(a @ b + bias), where the bias is a column that lies on a multiple of 16 bytes.
+struct Product {
+  Precision precision;
+  bool tf32;
+  int32_t batch;
+  Matrix a, b, d;
+  bool biased;
+  Activation activation;
+};
+
+struct Operands {
+  Operand a, b, d, bias, scratch;
+};
+
+// A product, and the algorithm that was chosen for it.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+
+  virtual size_t scratch_bytes() const = 0;
+  virtual void enqueue(Stream& stream, const Operands& operands, Words words) const = 0;
+};
+
+// Returns null if the library has no algorithm for the product.
+std::shared_ptr<Plan> plan(Device& device, const Product& product, size_t most_workspace);
+
+}  // namespace tenplug::cuda::cublas

@@ -1,0 +1,99 @@
+"""What the calls into cuBLASLt and cuDNN share: a library that may be absent, and its operands."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from ctypes import CDLL
+
+from tenplug.plugin import BackendUnavailable, load_library
+from tenplug_cuda import _elementwise
+from tenplug_cuda._libraries import install_hint, search_path
+from tenplug_cuda._recipe import Recipe, View
+
+ALIGNMENT = 16
+"""The most that is known of any address, in bytes: a tensor may lie anywhere in an arena."""
+
+LARGEST = 2**31 - 1
+"""Of the sizes and strides that the libraries are given."""
+
+
+class OptionalLibrary:
+    """A library that is loaded when it is first needed, and without which the work is only slower.
+
+    Args:
+        serves: What is slower without it.
+        bind: Hands the loaded library to the extension.
+        version: The function that gives its version as major * 10000 + minor * 100 + patch, and
+            the oldest that will do.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        package: str,
+        serves: str,
+        bind: Callable[[int], None],
+        version: tuple[str, Sequence[int]] | None = None,
+    ) -> None:
+        self._name = name
+        self._package = package
+        self._serves = serves
+        self._bind = bind
+        self._version = version
+        self._usable: bool | None = None
+        self._lock = threading.Lock()
+
+    def load(self) -> bool:
+        """Return whether the library can be used. The first refusal warns."""
+        with self._lock:
+            if self._usable is not None:
+                return self._usable
+            problem = self._open()
+            self._usable = problem is None
+        if problem is not None:
+            message = f"cuda: {self._serves} will be slow: {problem}. {install_hint(self._package)}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return self._usable
+
+    def _open(self) -> str | None:
+        """Load the library, or return why that is not possible."""
+        function, oldest = self._version or ("", ())
+
+        def version_of(library: CDLL) -> tuple[int, int]:
+            return divmod(getattr(library, function)() // 100, 100)
+
+        try:
+            library = load_library(
+                self._name,
+                search=search_path(),
+                symbols=[function] if function else [],
+                version=(version_of, oldest) if function else None,
+                fix=install_hint(self._package),
+            )
+            self._bind(library._handle)
+        except BackendUnavailable as error:
+            return error.reason.rstrip(".")
+        except RuntimeError as error:
+            return f"in {self._name}, {error}"
+        return None
+
+
+def alignment(recipe: Recipe, view: View) -> int:
+    """Return the bytes, up to 16, that the address of a view's first element is a multiple of."""
+    assert view.at is not None
+    specs = (*recipe.call.inputs, *recipe.call.outputs)
+    for spec, given in zip(specs, (*recipe.inputs, *recipe.outputs), strict=True):
+        if spec and given and given.at and given.at.position == view.at.position:
+            # Where the strides were changed, the launch gets a fresh tensor.
+            if not spec.aligned and spec.has_strides(given.strides):
+                return view.dtype.itemsize
+    return ALIGNMENT if view.at.offset % ALIGNMENT == 0 else view.at.offset & -view.at.offset
+
+
+def copied(recipe: Recipe, view: View, order: Sequence[int] | None = None) -> View:
+    """Return a dense and aligned copy of `view`, in working memory."""
+    copy = recipe.temporary(view.dtype, view.shape, order)
+    _elementwise.copy(recipe, view, copy)
+    return copy
