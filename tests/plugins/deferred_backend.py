@@ -179,7 +179,8 @@ def prepare_matmul(call):
     queue = prepare(call._replace(inputs=(a, b), outputs=(out,)))
 
     def launch(stream, a, b, out, scratch):
-        assert scratch.on(stream).memory.size == SCRATCH
+        memory, offset = scratch.on(stream)
+        assert memory.size - offset >= SCRATCH
         queue(stream, a, b, out)
 
     return Prepared(launch, SCRATCH, [a.strides, b.strides], [out.strides])

@@ -8,7 +8,7 @@ import pytest
 import tenplug as tp
 import tenplug.nn.functional as F
 from tenplug import nn
-from tenplug.testing._case import LAYOUTS, laid_out
+from tenplug.testing._inputs import LAYOUTS, laid_out
 
 WEIGHT = np.arange(12, dtype=np.float32).reshape(3, 4)
 

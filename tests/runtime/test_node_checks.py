@@ -10,8 +10,8 @@ from tenplug.plugin import ARRAY_OPS, NN_OPS, Node, Span, Value
 from tenplug.runtime._attribute_checks import KINDS
 from tenplug.runtime._node_checks import CHECKS, check_fused, checked
 from tenplug.runtime._nodes import OPS
-from tenplug.testing import CASES
-from tenplug.testing._case import sample
+from tenplug.testing._catalogue import OP_CASES
+from tenplug.testing._inputs import sample
 
 SCHEMAS = ARRAY_OPS | NN_OPS
 
@@ -46,6 +46,7 @@ def test_what_the_conformance_cases_record_passes(monkeypatch):
     def trace(function, *args):
         def step(*args):
             out = function(*args)
+            out = out[0] if isinstance(out, tuple | list) else out
             if out.requires_grad:
                 out.sum().backward()
             return out
@@ -56,7 +57,7 @@ def test_what_the_conformance_cases_record_passes(monkeypatch):
 
     optimize, rng = _trace.optimize, np.random.default_rng(0)
     monkeypatch.setattr(_trace, "optimize", check)
-    for case in CASES:
+    for case in OP_CASES:
         args = max(case.inputs, key=lambda args: elements(args) * (elements(args) < 5000))
         dtype = tp.float32 if tp.float32 in case.dtypes else case.dtypes[-1]
         tensors = [tp.asarray(sample(rng, arg, dtype, False)) for arg in args]

@@ -68,7 +68,51 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_config(commands.add_parser("config", help="show, set or unset settings"))
     _add_run(commands.add_parser("run", help="run a model that tp.export wrote"))
+    _add_check(commands.add_parser("check", help="run the conformance kit on a backend"))
+
+    new = commands.add_parser("new-backend", help="write a project for a new backend")
+    new.add_argument("name", metavar="NAME", help="the backend's name; it goes into tenplug-NAME/")
+    new.add_argument("--native", action="store_true", help="with its kernels in C++")
+    new.set_defaults(run=_run_new_backend)
     return parser
+
+
+def _add_check(check: argparse.ArgumentParser) -> None:
+    check.set_defaults(run=_run_check, depth="standard", format="table")
+    check.epilog = "The exit status is 1 if a case fails, and 2 if the cases could not be run."
+    check.add_argument("name", type=_name, metavar="NAME", help="a backend, or a device: cuda:1")
+    for option, text in (
+        ("op", "run the cases of these ops, such as exp,matmul"),
+        ("section", "run these of: hal, ops, streams, memory, graphs, modes, sharing, batches"),
+    ):
+        check.add_argument(
+            f"--{option}", action="extend", default=[], type=_names, metavar="NAMES", help=text
+        )
+    depth = check.add_mutually_exclusive_group()
+    for option, text in (
+        ("quick", "try one dtype and a few layouts for each case, as under a sanitizer"),
+        ("full", "try strided and unaligned inputs in every dtype"),
+    ):
+        depth.add_argument(
+            f"--{option}", dest="depth", action="store_const", const=option, help=text
+        )
+    style = check.add_mutually_exclusive_group()
+    style.add_argument("--format", choices=["table", "json", "markdown"], help="of the report")
+    for option in ("json", "markdown"):
+        text = f"the same as --format {option}"
+        style.add_argument(
+            f"--{option}", dest="format", action="store_const", const=option, help=text
+        )
+    check.add_argument(
+        "-j", "--jobs", type=_positive, default=1, metavar="N", help="worker processes (default: 1)"
+    )
+    check.add_argument(
+        "--timeout",
+        type=_positive,
+        default=120,
+        metavar="SECONDS",
+        help="after which one trial counts as hung (default: 120)",
+    )
 
 
 def _add_run(run: argparse.ArgumentParser) -> None:
@@ -128,6 +172,26 @@ def _run_model(arguments: argparse.Namespace) -> int:
     return run(*files, arguments.device, describe=arguments.describe)
 
 
+def _run_check(arguments: argparse.Namespace) -> int:
+    from tenplug.cli._check import run
+
+    return run(
+        arguments.name,
+        ops=arguments.op,
+        sections=arguments.section,
+        depth=arguments.depth,
+        jobs=arguments.jobs,
+        timeout=arguments.timeout,
+        style=arguments.format,
+    )
+
+
+def _run_new_backend(arguments: argparse.Namespace) -> int:
+    from tenplug.cli._new_backend import run
+
+    return run(arguments.name, arguments.native)
+
+
 def _run_config(arguments: argparse.Namespace) -> int:
     from tenplug.cli import _config
 
@@ -148,6 +212,12 @@ def _name(text: str) -> str:
     if not text.strip(" ,;"):
         raise argparse.ArgumentTypeError("needs the name of a backend")
     return text
+
+
+def _names(text: str) -> list[str]:
+    if not (names := text.replace(",", " ").split()):
+        raise argparse.ArgumentTypeError("needs at least one name")
+    return names
 
 
 def _positive(text: str) -> int:

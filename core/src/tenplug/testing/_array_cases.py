@@ -1,8 +1,7 @@
-"""The cases of the array ops that move, reduce and multiply elements."""
+"""The cases of the array ops that make, convert and move elements."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,40 +12,87 @@ import numpy as np
 import tenplug as tp
 from tenplug.plugin import DType
 from tenplug.testing._case import (
-    BITS,
     COMPLEX,
     EVERY,
     FLOATS,
+    HALVES,
+    INTEGERS,
     NUMBERS,
     ORDERED,
     SHAPES,
+    Accuracy,
     Arg,
     Array,
-    Case,
+    OpCase,
     Shape,
     both,
+    namespace,
 )
 
+_exact = partial(OpCase, accuracy=Accuracy.EXACT)
+_moving = partial(both, accuracy=Accuracy.EXACT)
 
-def _namespace(x: Any) -> Any:
-    return tp if isinstance(x, tp.Tensor) else np
+_MANY_AXES = (2, 3, 1, 2, 2, 3, 2, 2, 2, 2)
+"""More axes than a kernel is likely to have an unrolled form for."""
 
 
 def _index(shape: Shape, size: int) -> Arg:
     return Arg(shape, -size, size, tp.int64)
 
 
-def _cast(dtype: DType) -> Case:
-    # From 0 to 100, so that every dtype holds every value.
-    return Case(
-        f"cast to {dtype}",
-        lambda x: x.to(dtype).to(x.dtype),
-        lambda x: x.astype(dtype.numpy).astype(x.dtype),
-        [[Arg(shape, 0, 100)] for shape in SHAPES],
-        COMPLEX if dtype.complex else ORDERED,
-        pointwise=True,
+def _cast(
+    name: str, through: DType, args: Sequence[Arg], dtypes: Sequence[DType], special: bool = False
+) -> OpCase:
+    return OpCase(
+        name,
+        lambda x: x.to(through).to(x.dtype),
+        lambda x: x.astype(through.numpy).astype(x.dtype),
+        [[arg] for arg in args],
+        dtypes,
+        Accuracy.POINTWISE if through.complex or len(dtypes) > 1 else Accuracy.EXACT,
+        special,
         gradient=False,
     )
+
+
+def _with_ties(values: Array) -> Array:
+    """Round to 13 bits or fewer, so that many values lie halfway between two of half precision."""
+    return np.asarray(np.round(values * 2**11) / 2**11)
+
+
+_CASTS = [
+    # From 0 to 100, so that every dtype holds every value.
+    *(
+        _cast(
+            f"cast to {dtype}",
+            dtype,
+            [Arg(shape, 0, 100) for shape in SHAPES],
+            COMPLEX if dtype.complex else ORDERED,
+        )
+        for dtype in EVERY
+    ),
+    *(
+        _cast(
+            f"cast to {dtype} rounds to even",
+            dtype,
+            [Arg((9, 67), then=_with_ties), Arg((67,), -1e5, 1e5), Arg((66,), -1e-5, 1e-5)],
+            [tp.float32],
+            special=True,
+        )
+        for dtype in HALVES
+    ),
+    _cast("cast to float32 rounds", tp.float32, [Arg((3, 67))], [tp.float64], special=True),
+    _cast("cast of negative floats truncates", tp.int32, [Arg((3, 67), -100, 100)], FLOATS),
+    _cast("cast to int64 keeps large floats", tp.int64, [Arg((67,), -1e18, 1e18)], FLOATS[2:]),
+    _cast("cast to int8 wraps", tp.int8, [Arg((3, 67))], INTEGERS, special=True),
+    _cast("cast of anything but zero is True", tp.bool, [Arg((3, 67))], NUMBERS, special=True),
+]
+
+
+def _extremes(x: Any) -> tuple[Any, ...]:
+    """A number that has been through a double has lost the last bits of these."""
+    limits = namespace(x).iinfo(x.dtype)
+    return tuple(namespace(x).full_like(x, value) for value in (limits.min + 1, limits.max - 1))
 
 
 def _written(x: Any, key: Any, value: Any) -> Any:
@@ -55,13 +101,21 @@ def _written(x: Any, key: Any, value: Any) -> Any:
     return out
 
 
-def _in_place(x: Any, y: Any) -> Any:
+def _in_place(update: Callable[..., object]) -> Callable[..., Any]:
     """Write straight to an input, so that the output has its awkward layout."""
-    if isinstance(x, tp.Tensor) and 0 in x.stride():
-        x = x.clone()
+
+    def function(x: Any, *rest: Any) -> Any:
+        if isinstance(x, tp.Tensor) and 0 in x.stride():
+            x = x.clone()
+        update(x, *rest)
+        return x
+
+    return function
+
+
+def _add_and_fill(x: Any, y: Any) -> None:
     x += y
     x[..., ::2] = 1
-    return x
 
 
 def _expected_scatter_add(x: Array, index: Array, values: Array) -> Array:
@@ -69,51 +123,99 @@ def _expected_scatter_add(x: Array, index: Array, values: Array) -> Array:
     return x
 
 
+_UPDATED: list[list[Shape]] = [[(3, 67), (67,)], [(2, 3, 4, 5)] * 2, [(263, 257)] * 2]
+_SCATTERED: list[list[Arg | Shape]] = [
+    [(5, 3), Arg((40, 3), 0, 5, tp.int64), (40, 3)],
+    [(67, 2), Arg((10_007, 2), 0, 67, tp.int64), (10_007, 2)],
+]
+
 _MOVES = [
-    *map(_cast, EVERY),
-    Case(
+    _exact(
         "copy",
         lambda x: x.contiguous().clone(),
         lambda x: x,
-        [[s] for s in SHAPES],
+        [[s] for s in (*SHAPES, _MANY_AXES, (3, 65, 33))],
         EVERY,
         special=True,
     ),
-    Case(
+    _moving(
         "fill",
-        lambda x: tp.full_like(x, 3),
-        lambda x: np.full_like(x, 3),
-        [[s] for s in SHAPES],
-        NUMBERS,
+        lambda x: namespace(x).full_like(x, 3),
+        *([s] for s in SHAPES),
+        dtypes=EVERY,
         gradient=False,
     ),
-    Case(
+    _moving("fill with extreme integers", _extremes, [(7,)], dtypes=INTEGERS),
+    _exact(
         "arange",
-        lambda: tp.arange(-5, 70_000, 3),
-        lambda: np.arange(-5, 70_000, 3),
+        lambda: (tp.arange(7), tp.arange(-5, 70_000, 3)),
+        lambda: (np.arange(7), np.arange(-5, 70_000, 3)),
         [[]],
         [tp.int64],
+        about="iota",
     ),
     both(
         "in place",
-        _in_place,
-        [(3, 67), (67,)],
-        [(2, 3, 4, 5), (2, 3, 4, 5)],
-        [(263, 257), (263, 257)],
+        _in_place(_add_and_fill),
+        *_UPDATED,
         dtypes=NUMBERS,
+        accuracy=Accuracy.POINTWISE,
+        gradient=False,
+        about="add fill",
+    ),
+    _moving(
+        "copy into a view",
+        _in_place(lambda x, y: operator.setitem(x, ..., y)),
+        *_UPDATED,
+        dtypes=ORDERED,
         gradient=False,
     ),
-    both("reshape", lambda x: x.reshape(6, -1).T.reshape(4, 30), [(2, 3, 4, 5)]),
-    both("slices", lambda x: x[1, ::-2, None, 1:4], [(2, 5, 4, 3)]),
-    both(
+    _moving(
+        "cast into a view",
+        _in_place(lambda x, y: operator.setitem(x, ..., y)),
+        *([a, Arg(b, 0, 100, tp.int32)] for a, b in _UPDATED),
+        gradient=False,
+    ),
+    OpCase(
+        "tanh in place",
+        _in_place(tp.Tensor.tanh_),
+        np.tanh,
+        [[a] for a, _ in _UPDATED],
+        accuracy=Accuracy.POINTWISE,
+        gradient=False,
+    ),
+    both("add over many axes", operator.add, [_MANY_AXES, _MANY_AXES[1:]], dtypes=[tp.float32]),
+    _moving("reshape", lambda x: x.reshape(6, -1).T.reshape(4, 30), [(2, 3, 4, 5)], about="copy"),
+    _moving("slices", lambda x: x[1, ::-2, None, 1:4], [(2, 5, 4, 3)], about="copy"),
+    _moving("diagonal", lambda x: x.diagonal(1, 2, 0), [(5, 3, 4)], about="copy"),
+    _moving(
         "concat",
-        lambda *xs: _namespace(xs[0]).concat(xs, axis=1),
+        lambda *xs: namespace(xs[0]).concat(xs, axis=1),
         [(2, 3, 4), (2, 0, 4), (2, 1, 4)],
+        [(67, 130), (67, 1), (67, 193)],
         dtypes=EVERY,
     ),
-    both("stack", lambda *xs: _namespace(xs[0]).stack(xs, axis=-1), [(3, 5), (3, 5)], [(), ()]),
-    both("tril", lambda x: _namespace(x).tril(x, k=1), [(2, 4, 5)], dtypes=EVERY),
-    both(
+    _moving(
+        "stack",
+        lambda *xs: namespace(xs[0]).stack(xs, axis=-1),
+        [(3, 5), (3, 5)],
+        [(), ()],
+        about="concat",
+    ),
+    _moving(
+        "concat of many",
+        lambda x: namespace(x).concat([x[i : i + 1 + i % 3] for i in range(150)]),
+        [(152, 3)],
+        dtypes=[tp.int64],
+    ),
+    _moving("tril", lambda x: namespace(x).tril(x, k=1), [(2, 4, 5)], dtypes=EVERY, about="where"),
+]
+
+_gathering = partial(_moving, about="gather")
+_scattering = partial(_moving, about="scatter")
+
+_INDEXING = [
+    _gathering(
         "rows",
         operator.getitem,
         [(9, 33), _index((4, 5), 9)],
@@ -122,176 +224,62 @@ _MOVES = [
         [(9, 2), _index((70_000,), 9)],
         dtypes=EVERY,
     ),
-    both(
+    _gathering(
         "two indices", lambda x, i, j: x[i, :, j], [(4, 3, 5), _index((2, 1), 4), _index((6,), 5)]
     ),
-    both("mask", operator.getitem, [(4, 5, 2), Arg((4, 5), dtype=tp.bool)]),
-    both(
+    _gathering("mask", operator.getitem, [(4, 5, 2), Arg((4, 5), dtype=tp.bool)]),
+    _gathering(
         "take_along_axis",
-        lambda x, i: _namespace(x).take_along_axis(x, i, axis=1),
+        lambda x, i: namespace(x).take_along_axis(x, i, axis=1),
         [(3, 7, 4), _index((3, 9, 4), 7)],
         dtypes=EVERY,
     ),
-    both(
+    _scattering(
         "write rows",
         _written,
         [(9, 33), _index((6,), 9), (6, 33)],
         [(9, 4), _index((2, 3), 9), (4,)],
         dtypes=EVERY,
     ),
-    both(
+    _scattering(
+        "write rows in place",
+        _in_place(operator.setitem),
+        [(9, 33), _index((6,), 9), (6, 33)],
+        dtypes=[tp.float32],
+        gradient=False,
+    ),
+    _scattering(
+        "the last of many writes wins",
+        _written,
+        [(67,), _index((20_011,), 67), (20_011,)],
+        dtypes=[tp.int64],
+    ),
+    _scattering(
         "write two indices",
         lambda x, i, j, v: _written(x, (i, slice(None), j), v),
         [(4, 3, 5), _index((6,), 4), _index((6,), 5), (6, 3)],
     ),
-    both("write slice", lambda x, v: _written(x, (slice(1, None, 2), 2), v), [(5, 4, 3), (3,)]),
-    Case(
+    _moving(
+        "write slice",
+        lambda x, v: _written(x, (slice(1, None, 2), 2), v),
+        [(5, 4, 3), (3,)],
+        about="copy",
+    ),
+    OpCase(
         "scatter_add",
         lambda x, index, values: tp.scatter_add(x, 0, index, values),
         _expected_scatter_add,
-        [[(5, 3), Arg((40, 3), 0, 5, tp.int64), (40, 3)]],
+        _SCATTERED,
         NUMBERS,
     ),
-    both("diagonal", lambda x: x.diagonal(1, 2, 0), [(5, 3, 4)]),
-]
-
-_REDUCED: list[tuple[Shape, Any]] = [
-    ((), None),
-    ((67,), 0),
-    ((5, 70), 1),
-    ((70, 5), 0),
-    ((3, 1, 33), 1),
-    ((2, 3, 4, 5), (0, 2)),
-    ((2, 19, 4, 5), (0, 2, 3)),
-    ((263, 257), None),
-    ((1031, 67), 0),
-]
-
-
-def _reductions(
-    name: str, dtypes: Sequence[DType], low: float | None = None, high: float = 3, **options: Any
-) -> list[Case]:
-    return [
-        Case(
-            f"{name} of {shape} over {axis}",
-            partial(getattr(tp, name), axis=axis),
-            partial(getattr(np, name), axis=axis),
-            [[Arg(shape, low, high)]],
-            dtypes,
-            **options,
-        )
-        for shape, axis in _REDUCED
-        if not (name.startswith("arg") and isinstance(axis, tuple))
-        and not (name == "prod" and math.prod(shape) > 1000)
-    ]
-
-
-def _sorted_positions(x: Array, descending: bool) -> Array:
-    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
-    return np.argsort(-ranks if descending else ranks, axis=0, kind="stable")
-
-
-def _searched(table: Any, values: Any, side: str) -> Any:
-    xp = _namespace(table)
-    return xp.searchsorted(xp.sort(table), values, side=side)
-
-
-_REDUCTIONS = [
-    *_reductions("sum", EVERY, special=True),
-    *_reductions("prod", NUMBERS, 0.9, 1.1),
-    *(
-        case
-        for name in ("max", "min", "argmax", "argmin")
-        for case in _reductions(name, ORDERED, special=True)
+    OpCase(
+        "scatter_add in place",
+        _in_place(lambda x, index, values: x.scatter_add_(0, index, values)),
+        _expected_scatter_add,
+        _SCATTERED[:1],
+        [tp.float32],
+        gradient=False,
     ),
-    *_reductions("mean", FLOATS),
-    *_reductions("std", FLOATS)[1:4],
-    *_reductions("any", EVERY)[:4],
-    *_reductions("all", EVERY)[:4],
-    both(
-        "sum of nothing",
-        lambda x: x.sum(axis=0, keepdims=True) + x.prod(axis=0),
-        [(0, 3)],
-        dtypes=NUMBERS,
-    ),
-    both("prod of integers", lambda x: x.prod(axis=1), [(4, 9)], dtypes=BITS, special=True),
-    *(
-        both(
-            f"cumulative_sum along {axis}",
-            partial(lambda x, axis: x.cumsum(axis), axis=axis),
-            [(5, 70)],
-            [(3, 4, 5)],
-            [(263, 257)],
-            dtypes=EVERY,
-            special=True,
-        )
-        for axis in (0, 1)
-    ),
-    *(
-        Case(
-            f"argsort, descending={descending}",
-            partial(tp.argsort, axis=0, descending=descending),
-            partial(_sorted_positions, descending=descending),
-            [[(1,)], [(70,)], [(33, 4, 2)], [(70_001,)]],
-            ORDERED,
-            special=True,
-        )
-        for descending in (False, True)
-    ),
-    *(
-        Case(
-            f"topk, largest={largest}",
-            partial(lambda x, largest: tp.topk(x, 5, 0, largest).indices, largest=largest),
-            partial(lambda x, largest: _sorted_positions(x, largest)[:5], largest=largest),
-            [[(70,)], [(5,)], [(33, 4, 2)], [(70_001,)]],
-            ORDERED,
-            special=True,
-        )
-        for largest in (False, True)
-    ),
-    *(
-        both(
-            f"searchsorted, side={side}",
-            partial(_searched, side=side),
-            [(70,), (3, 11)],
-            [(1,), ()],
-            [(0,), (4,)],
-            [(999,), (70_001,)],
-            dtypes=ORDERED,
-            special=True,
-        )
-        for side in ("left", "right")
-    ),
-    *(
-        both(
-            f"cumulative_prod along {axis}",
-            partial(lambda x, axis: x.cumprod(axis), axis=axis),
-            *([Arg(shape, 0.9, 1.1)] for shape in ((5, 70), (3, 4, 5), (263, 257))),
-        )
-        for axis in (0, 1)
-    ),
-    both(
-        "cumulative_prod of any values",
-        lambda x: x.cumprod(1),
-        [(9, 3)],
-        dtypes=(*BITS, tp.float32, tp.float64),
-        special=True,
-    ),
-    Case("sort", tp.sort, np.sort, [[(4, 33)]], NUMBERS, special=True),
-]
-
-_PRODUCTS: list[list[Shape]] = [
-    [(7,), (7,)],
-    [(1, 130), (130, 67)],
-    [(67, 130), (130,)],
-    [(13, 5), (5, 17)],
-    [(3, 0), (0, 4)],
-    [(0, 3), (3, 4)],
-    [(2, 7, 9), (9, 4)],
-    [(2, 1, 7, 9), (3, 9, 4)],
-    [(9,), (2, 9, 4)],
-    [(97, 530), (530, 131)],
-    [(70_000, 1, 2), (70_000, 2, 2)],
 ]
 
 
@@ -301,16 +289,23 @@ def _drawn(draw: Callable[[tp.random.Generator], tp.Tensor], device: str | None)
     return draw(generator)
 
 
-def _random(name: str, draw: Callable[[tp.random.Generator], tp.Tensor], dtype: DType) -> Case:
+def _random(
+    name: str, about: str, draw: Callable[[tp.random.Generator], tp.Tensor], dtype: DType
+) -> OpCase:
     """The definition of the stream is the reference backend's."""
-    return Case(
+    return OpCase(
         name,
         lambda: _drawn(draw, None),
         lambda: _drawn(draw, "reference").numpy(),
         [[]],
         [dtype],
         gradient=False,
+        about=about,
     )
+
+
+def _integers(generator: tp.random.Generator) -> tp.Tensor:
+    return tp.random.randint(-(2**62), 2**62, (151, 67), generator=generator)
 
 
 def _uniform_bits(generator: tp.random.Generator) -> tp.Tensor:
@@ -318,12 +313,10 @@ def _uniform_bits(generator: tp.random.Generator) -> tp.Tensor:
 
 
 CASES = [
+    *_CASTS,
     *_MOVES,
-    *_REDUCTIONS,
-    both("matmul", operator.matmul, *_PRODUCTS, dtypes=NUMBERS),
-    _random(
-        "randint", lambda g: tp.random.randint(-(2**62), 2**62, (3, 67), generator=g), tp.int64
-    ),
-    _random("uniform", _uniform_bits, tp.int64),
-    _random("normal", lambda g: tp.random.normal((3, 67), generator=g), tp.float32),
+    *_INDEXING,
+    _random("randint", "random_bits", _integers, tp.int64),
+    _random("uniform", "random_uniform", _uniform_bits, tp.int64),
+    _random("normal", "", lambda g: tp.random.normal((3, 67), generator=g), tp.float32),
 ]

@@ -1,20 +1,25 @@
-"""What a conformance case is, and the awkward inputs that it is tried on."""
+"""What a conformance case is: a function of tensors with its twin in NumPy, or a scenario."""
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import tenplug as tp
-from tenplug.plugin import DTYPES, DType
+from tenplug.plugin import ARRAY_OPS, DTYPES, NN_OPS, DType
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+SCHEMAS = ARRAY_OPS | NN_OPS
+
 FLOATS = tuple(dtype for dtype in DTYPES.values() if dtype.floating)
+HALVES = (tp.float16, tp.bfloat16)
 INTEGERS = tuple(dtype for dtype in DTYPES.values() if dtype.integral)
 NUMBERS = (*FLOATS, *INTEGERS)
 COMPLEX = tuple(dtype for dtype in DTYPES.values() if dtype.complex)
@@ -23,115 +28,109 @@ ORDERED = tuple(dtype for dtype in DTYPES.values() if not dtype.complex)
 EVERY = (*COMPLEX, *ORDERED)
 
 SHAPES: list[Shape] = [(), (0, 3), (1,), (7,), (3, 67), (2, 3, 4, 5), (70_001,), (263, 257)]
-"""0-d, empty, below and above a vector, ragged, and large enough for several threads."""
+"""0-d, empty, below and above a vector or a warp, ragged, and many blocks or threads' worth."""
 
-LAYOUTS = (
-    "contiguous",
-    "transposed",
-    "channels last",
-    "stepped",
-    "reversed",
-    "offset",
-    "broadcast",
-)
 
-_SPECIAL_VALUES = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0)
+class Accuracy(enum.Enum):
+    """How a floating result is computed, which decides its tolerance (see `_tolerance`)."""
+
+    EXACT = "moved or picked, never rounded"
+    POINTWISE = "a function of one element of each input"
+    ACCUMULATED = "many terms, added in at least float32 and rounded once"
+    COMPOSED = "several such steps"
 
 
 class Arg(NamedTuple):
     """A random input. Its dtype is the one being tried, unless it has its own.
 
     Values lie in [low, high). Without `low`, floats lie in [-3, 3) and integers span their type.
-    Both parts of a complex number are drawn like floats.
+    Both parts of a complex number are drawn like floats. `then` reworks what was drawn.
     """
 
     shape: Shape
     low: float | None = None
     high: float = 3
     dtype: DType | None = None
+    then: Callable[[Array], Array] | None = None
 
 
-class Case(NamedTuple):
-    """A function of tensors, and the same in NumPy, which is given double precision.
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    """One entry of `CASES`. `str(case)` is its name.
 
     Attributes:
-        inputs: Several sets of arguments.
-        pointwise: Whether each result depends on one element of each input, so that its error
-            is measured against its own size rather than the largest result's.
-        special: Whether to try NaN, infinities and zeros too.
-        gradient: Whether to check gradients.
+        section: The part of the contract that it tries: "ops", "hal", "streams", "memory",
+            "graphs", "modes", "sharing" or "batches".
     """
 
     name: str
-    function: Callable[..., Any]
-    expected: Callable[..., Any]
-    inputs: Sequence[Sequence[Arg | Shape]]
-    dtypes: Sequence[DType] = FLOATS
-    pointwise: bool = False
-    special: bool = False
-    gradient: bool = True
+    _: KW_ONLY
+    section: str = "ops"
 
     def __str__(self) -> str:
         return self.name
 
+    def __repr__(self) -> str:
+        return f"<case {self.name!r}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OpCase(Case):
+    """A function of tensors, and the same in NumPy, which is given double precision.
+
+    Either may return a tuple, of which only the first item is differentiated.
+
+    Attributes:
+        inputs: Several sets of arguments.
+        special: Whether to try NaN, infinities and zeros too.
+        gradient: Whether to check gradients.
+        about: The ops that it is there for, if the first word of its name is not that op.
+    """
+
+    function: Callable[..., Any]
+    expected: Callable[..., Any]
+    inputs: Sequence[Sequence[Arg | Shape]]
+    dtypes: Sequence[DType] = FLOATS
+    accuracy: Accuracy = Accuracy.COMPOSED
+    special: bool = False
+    gradient: bool = True
+    about: str = ""
+
+    @property
+    def ops(self) -> list[str]:
+        """The ops of the contract that it is there for, their backward ops included."""
+        words = self.about.split() or [self.name.replace(",", " ").split()[0]]
+        forward = [word for word in words if word in SCHEMAS]
+        stems = tuple(f"{op}_backward" for op in forward if self.gradient)
+        return [*forward, *(op for op in SCHEMAS if op.startswith(stems))]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scenario(Case):
+    """A function that puts a device through something, and raises if it does not hold up."""
+
+    function: Callable[[tp.Device], None]
+
+
+class Section(list[Scenario]):
+    """The scenarios of one section. As a decorator it adds one, named after the function."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, function: Callable[[tp.Device], None]) -> Callable[[tp.Device], None]:
+        name = f"{self.name}: {function.__name__.replace('_', ' ')}"
+        self.append(Scenario(name, function, section=self.name))
+        return function
+
+
+def namespace(x: Any) -> Any:
+    """Return the module whose functions take `x`."""
+    return tp if isinstance(x, tp.Tensor) else np
+
 
 def both(
     name: str, function: Callable[..., Any], *inputs: Sequence[Arg | Shape], **options: Any
-) -> Case:
+) -> OpCase:
     """Return a case whose function means the same for tensors and for NumPy arrays."""
-    return Case(name, function, function, inputs, **options)
-
-
-def sample(rng: np.random.Generator, arg: Arg | Shape, dtype: DType, special: bool) -> Array:
-    """Return random values for one argument."""
-    shape, low, high, own = arg if isinstance(arg, Arg) else Arg(arg)
-    dtype = own or dtype
-    if dtype is tp.bool:
-        return np.asarray(rng.random(shape) < 0.5)
-    if dtype.complex:
-        # Libraries may differ on infinite parts and on branch cuts, so these are never special.
-        parts = [sample(rng, Arg(shape, low, high), tp.float64, False) for _ in range(2)]
-        return np.asarray(parts[0] + 1j * parts[1], dtype.numpy)
-    if dtype.floating:
-        values, edges = (
-            np.asarray(rng.uniform(-3 if low is None else low, high, shape)),
-            _SPECIAL_VALUES,
-        )
-    elif low is not None:
-        least = max(int(low), np.iinfo(dtype.numpy).min)
-        return np.asarray(rng.integers(least, int(high), shape), dtype.numpy)
-    else:
-        limits = np.iinfo(dtype.numpy)
-        values = np.asarray(rng.integers(limits.min, limits.max, shape, dtype.numpy, endpoint=True))
-        edges = (0, 1, 2, 3, limits.min, limits.max, max(-1, limits.min))
-    if special:
-        odd = rng.choice(np.array(edges, values.dtype), shape)
-        values = np.where(rng.random(shape) < 0.3, odd, values)
-    return values.astype(dtype.numpy)
-
-
-def laid_out(values: Array, layout: str, device: tp.Device) -> tuple[tp.Tensor, Array]:
-    """Return a tensor in an awkward layout, and its values, which only broadcasting changes."""
-
-    def upload(array: Array) -> tp.Tensor:
-        return tp.asarray(array, device=device)
-
-    axes = list(range(values.ndim))
-    if layout == "offset":
-        padded = np.concatenate([np.ones(1, values.dtype), values.ravel()])
-        return upload(padded)[1:].reshape(values.shape), values
-    if not axes or layout == "contiguous":
-        return upload(values), values
-    if layout == "stepped":
-        wide = np.ones(
-            [2 * size for size in values.shape[:-1]] + [3 * values.shape[-1]], values.dtype
-        )
-        key = (*[slice(None, None, 2)] * (values.ndim - 1), slice(1, None, 3))
-        wide[key] = values
-        return upload(wide)[key], values
-    if layout == "reversed":
-        return tp.flip(upload(np.flip(values))), values
-    if layout == "broadcast":
-        return upload(values[:1]).expand(values.shape), np.broadcast_to(values[:1], values.shape)
-    order = axes[::-1] if layout == "transposed" else [0, *axes[2:], *axes[1:2]]
-    return upload(values.transpose(order)).permute(np.argsort(order).tolist()), values
+    return OpCase(name, function, function, inputs, **options)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import tenplug as tp
-from tenplug.testing._case import Case, Shape
+from tenplug.testing._case import OpCase, Shape
 
 _SQUARE = [(2, 3, 3), (1, 1)]
 _ANY = [(2, 4, 3), (2, 5)]
@@ -35,9 +35,10 @@ def _case(
     function: Callable[..., Any],
     inputs: Sequence[Sequence[Shape]],
     gradient: bool = True,
-) -> Case:
+    about: str = "",
+) -> OpCase:
     both = partial(function, tp), partial(function, np)
-    return Case(name, *both, inputs, (tp.float32, tp.float64), gradient=gradient)
+    return OpCase(name, *both, inputs, (tp.float32, tp.float64), gradient=gradient, about=about)
 
 
 def _of_matrices(
@@ -47,12 +48,13 @@ def _of_matrices(
     *,
     symmetric: bool = False,
     gradient: bool = True,
-) -> Case:
+    about: str = "",
+) -> OpCase:
     def function(xp: Any, x: Any) -> Any:
         x = _spread(xp, x)
         return _joined(xp, *parts(xp, getattr(xp.linalg, name)((x + x.mT) / 2 if symmetric else x)))
 
-    return _case(name, function, [[shape] for shape in shapes], gradient)
+    return _case(name, function, [[shape] for shape in shapes], gradient, about)
 
 
 def _squares(xp: Any, factors: Sequence[Any]) -> list[Any]:
@@ -70,16 +72,18 @@ def _eig_parts(xp: Any, factors: Sequence[Any]) -> list[Any]:
     return [xp.real(xp.sum(vectors * xp.conj(vectors) * values[..., None, :], axis=-1))]
 
 
-def _of_signals(name: str, **keywords: Any) -> Case:
+def _of_signals(name: str, **keywords: Any) -> OpCase:
     def function(xp: Any, x: Any, y: Any) -> Any:
         out = getattr(xp.fft, name)(x * y if name.startswith("r") else x + y * 1j, **keywords)
         return xp.stack([xp.real(out), xp.imag(out)])
 
-    return _case(name, function, [[shape, shape] for shape in _SIGNALS], gradient=False)
+    inputs = [[shape, shape] for shape in _SIGNALS]
+    return _case(name, function, inputs, gradient=False, about=name.removesuffix("n"))
 
 
-CASES: list[Case] = [
-    *[_of_matrices(name, _SQUARE) for name in ("inv", "det")],
+CASES: list[OpCase] = [
+    _of_matrices("inv", _SQUARE),
+    _of_matrices("det", _SQUARE, about="det cofactors"),
     *[_of_matrices(name, _ANY) for name in ("pinv", "svdvals")],
     *[_of_matrices(name, _SQUARE, symmetric=True) for name in ("cholesky", "eigvalsh")],
     _of_matrices("slogdet", _SQUARE, lambda xp, result: result),

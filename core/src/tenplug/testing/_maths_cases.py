@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,12 @@ from tenplug.testing._case import (
     NUMBERS,
     ORDERED,
     SHAPES,
+    Accuracy,
     Arg,
     Array,
-    Case,
+    OpCase,
     both,
+    namespace,
 )
 
 erf = np.vectorize(math.erf, otypes=[float])
@@ -40,31 +43,33 @@ def unary(
     dtypes: Sequence[DType] = FLOATS,
     low: float | None = None,
     special: bool = True,
-) -> Case:
+) -> OpCase:
     inputs = [[Arg(shape, low)] for shape in SHAPES]
-    return Case(name, function, expected, inputs, dtypes, pointwise=True, special=special)
+    return OpCase(
+        name, function, expected, inputs, dtypes, accuracy=Accuracy.POINTWISE, special=special
+    )
 
 
-def _as_numpy(name: str, dtypes: Sequence[DType] = FLOATS, low: float | None = None) -> Case:
+def _as_numpy(name: str, dtypes: Sequence[DType] = FLOATS, low: float | None = None) -> OpCase:
     return unary(name, getattr(tp, name), getattr(np, name), dtypes, low)
 
 
 def _binary(
     name: str, dtypes: Sequence[DType], low: float | None = None, high: float = 3, **options: Any
-) -> Case:
+) -> OpCase:
     inputs = [[Arg(a), Arg(b, low, high)] for a, b in _PAIRS]
-    options = {"pointwise": True, "special": True, **options}
-    return Case(name, getattr(tp, name), getattr(np, name), inputs, dtypes, **options)
+    options = {"accuracy": Accuracy.POINTWISE, "special": True, **options}
+    return OpCase(name, getattr(tp, name), getattr(np, name), inputs, dtypes, **options)
 
 
-def _within(name: str, low: float, high: float) -> Case:
+def _within(name: str, low: float, high: float) -> OpCase:
     inputs = [[Arg(shape, low, high)] for shape in SHAPES]
-    return _as_numpy(name, _INEXACT)._replace(inputs=inputs)
+    return replace(_as_numpy(name, _INEXACT), inputs=inputs)
 
 
 def _steps(a: Any, b: Any) -> Any:
     """Errors are measured against the value, which would hide a step that was not taken."""
-    return (tp if isinstance(a, tp.Tensor) else np).nextafter(a, b) - a
+    return namespace(a).nextafter(a, b) - a
 
 
 def _expected_steps(a: Array, b: Array) -> Array:
@@ -73,19 +78,58 @@ def _expected_steps(a: Array, b: Array) -> Array:
 
 def _magnified(
     name: str, expected: Callable[..., Any], low: float, high: float, gain: float
-) -> Case:
+) -> OpCase:
     """Errors are measured against at least 1, so a tiny result must be scaled up to be checked."""
     function, inputs = getattr(tp, name), [[Arg((3, 67), low, high)]]
-    return Case(
+    return OpCase(
         f"{name} with tiny results",
         lambda x: function(x) * gain,
         lambda x: expected(x) * gain,
         inputs,
         [tp.float32, tp.float64],
-        pointwise=True,
+        accuracy=Accuracy.POINTWISE,
         gradient=False,
     )
 
+
+def _exactly(case: OpCase) -> OpCase:
+    """IEEE 754 leaves these no choice, not even of the sign of a zero."""
+    return replace(case, accuracy=Accuracy.EXACT)
+
+
+def _far_out(name: str, expected: Callable[..., Any], *ranges: tuple[float, float]) -> OpCase:
+    """Fast approximations and naive formulas hold only for inputs of ordinary size."""
+    inputs = [[Arg((3, 67), low, high) for low, high in ranges]]
+    options: dict[str, Any] = {"accuracy": Accuracy.POINTWISE, "gradient": False}
+    return OpCase(
+        f"{name} far from 0", getattr(tp, name), expected, inputs, [tp.float32], **options
+    )
+
+
+def _with_a_number(name: str, number: float, dtypes: Sequence[DType], low: float | None) -> OpCase:
+    """A launch gets a number, not a buffer, in either place."""
+
+    def function(x: Any) -> tuple[Any, Any]:
+        op = getattr(namespace(x), name)
+        return op(x, number), op(number, x)
+
+    label, args = f"{name} with {number}", [Arg((3, 7), low)]
+    return both(label, function, args, dtypes=dtypes, accuracy=Accuracy.POINTWISE, gradient=False)
+
+
+def _truncated_powers(a: Array, b: Array) -> Array:
+    return np.where((a == 0) & (b < 0), 0, np.trunc(a.astype(float) ** b)).astype(a.dtype)
+
+
+_FAR_OUT = {
+    (-80, 80): "exp expm1 sinh cosh tanh",
+    (-1e4, 1e4): "sin cos atan",
+    (1e20, 1e30): "log log1p log2 log10 sqrt asinh acosh",
+    (2.0**22, 2.0**25): "floor ceil round",
+}
+_OF_TWO_NUMBERS = "add subtract multiply maximum minimum equal not_equal less less_equal"
+_OF_TWO_FLOATS = "divide floor_divide remainder pow atan2 copysign hypot logaddexp"
+_OF_TWO_INTEGERS = "add floor_divide remainder equal bitwise_and bitwise_or bitwise_xor"
 
 _NEAR_ZERO: dict[str, Callable[..., Any]] = {
     "expm1": np.expm1,
@@ -100,7 +144,28 @@ CASES = [
     *(_magnified(name, expected, -1e-6, 1e-6, 2.0**30) for name, expected in _NEAR_ZERO.items()),
     _magnified("exp", np.exp, -80, -30, 2.0**120),
     _magnified("log", np.log, 0.999, 1.001, 2.0**20),
-    *(_as_numpy(name) for name in ("floor", "ceil", "trunc", "signbit")),
+    *(
+        _far_out(name, getattr(np, name), limits)
+        for limits, names in _FAR_OUT.items()
+        for name in names.split()
+    ),
+    _far_out("erf", erf, (-30, 30)),
+    _far_out("hypot", np.hypot, (-1e30, 1e30), (-1e30, 1e30)),
+    _far_out("logaddexp", np.logaddexp, (995, 1005), (995, 1005)),
+    *(
+        _with_a_number(name, 1.25, [tp.float32], low=0.5)
+        for name in (*_OF_TWO_NUMBERS.split(), *_OF_TWO_FLOATS.split())
+    ),
+    *(_with_a_number(name, 2**60 + 1, [tp.int64], None) for name in _OF_TWO_INTEGERS.split()),
+    *(_exactly(_as_numpy(name)) for name in ("floor", "ceil", "trunc")),
+    _as_numpy("signbit"),
+    both(
+        "round takes ties to even",
+        lambda x: namespace(x).round(x),
+        [Arg((67,), -9, 9, then=lambda x: np.round(x * 2) / 2)],
+        accuracy=Accuracy.EXACT,
+        gradient=False,
+    ),
     *(_as_numpy(name, _INEXACT) for name in ("round", "isnan", "isinf", "isfinite")),
     *(_as_numpy(name, _INEXACT) for name in ("exp", "expm1", "sin", "cos", "atan")),
     *(_as_numpy(name, _INEXACT) for name in ("sinh", "cosh", "tanh", "asinh")),
@@ -109,13 +174,21 @@ CASES = [
     *(_within(name, -0.95, 0.95) for name in ("asin", "acos", "atanh")),
     _within("tan", -1.4, 1.4),
     _within("acosh", 1.05, 9),
-    *(_as_numpy(name, _ALGEBRAIC) for name in ("negative", "abs", "sign", "square")),
+    _exactly(_as_numpy("negative", _ALGEBRAIC)),
+    *(_as_numpy(name, _ALGEBRAIC) for name in ("abs", "sign", "square")),
     _as_numpy("bitwise_invert", BITS),
     _as_numpy("logical_not", EVERY),
     unary("rsqrt", tp.rsqrt, lambda x: 1 / np.sqrt(x), _INEXACT, low=0.1),
     unary("erf", tp.erf, erf),
     unary("clip", lambda x: tp.clip(x, -1.5, 0.5), lambda x: np.clip(x, -1.5, 0.5)),
-    unary("numbers", lambda x: 7 - x * 2, lambda x: 7 - x * 2, NUMBERS)._replace(pointwise=False),
+    both(
+        "numbers",
+        lambda x: 7 - x * 2,
+        *([s] for s in SHAPES),
+        dtypes=NUMBERS,
+        special=True,
+        about="subtract multiply",
+    ),
     *(_binary(name, EVERY) for name in ("add", "multiply", "equal", "not_equal")),
     *(_binary(name, ORDERED) for name in ("maximum", "minimum", "less", "less_equal", "greater")),
     *(_binary(name, BITS) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")),
@@ -130,31 +203,54 @@ CASES = [
         operator.pow,
         *([Arg(a, 0.7), Arg(b, -2, 2)] for a, b in _PAIRS),
         dtypes=_INEXACT,
-        pointwise=True,
+        accuracy=Accuracy.POINTWISE,
         special=True,
     ),
     both("pow of integers", operator.pow, [(3, 67), Arg((67,), 0, 9)], dtypes=INTEGERS),
+    OpCase(
+        "pow of integers, with negative exponents",
+        operator.pow,
+        _truncated_powers,
+        [[Arg((3, 67), -3, 4), Arg((3, 67), -3, 4)]],
+        [tp.int64, tp.int32],
+    ),
+    both(
+        "pow of negative floats",
+        operator.pow,
+        [Arg((3, 67), -3, -0.5), Arg((3, 67), then=np.round)],
+        accuracy=Accuracy.POINTWISE,
+        gradient=False,
+    ),
     both("pow of numbers", lambda x: x**3 + 2.0**x, [(3, 67)]),
-    Case(
+    OpCase(
         "where",
         tp.where,
         np.where,
         [[Arg(a, dtype=tp.bool), a, b] for a, b in _PAIRS],
         EVERY,
+        Accuracy.EXACT,
         special=True,
     ),
-    Case("clip to tensors", tp.clip, np.clip, [[(5, 9), (9,), (5, 1)]], NUMBERS, special=True),
-    *(_binary(name, FLOATS) for name in ("atan2", "hypot", "logaddexp", "copysign")),
-    Case(
+    both(
+        "where with numbers",
+        lambda c, x: (namespace(x).where(c, x, 2), namespace(x).where(c, -2, x)),
+        [Arg((3, 7), dtype=tp.bool), (3, 7)],
+        dtypes=[tp.float32, tp.int64],
+        accuracy=Accuracy.EXACT,
+    ),
+    OpCase("clip to tensors", tp.clip, np.clip, [[(5, 9), (9,), (5, 1)]], NUMBERS, special=True),
+    *(_binary(name, FLOATS) for name in ("atan2", "hypot", "logaddexp")),
+    _exactly(_binary("copysign", FLOATS)),
+    OpCase(
         "nextafter",
         lambda a, b: _steps(a, b) * 2**24,
         _expected_steps,
         [[a, b] for a, b in _PAIRS],
         [tp.float32],
-        pointwise=True,
+        accuracy=Accuracy.POINTWISE,
         special=True,
         gradient=False,
     ),
     *(_as_numpy(name, COMPLEX) for name in ("real", "imag", "conj")),
-    Case("complex", tp.complex, lambda a, b: a + 1j * b, [[a, b] for a, b in _PAIRS], FLOATS[2:]),
+    OpCase("complex", tp.complex, lambda a, b: a + 1j * b, [[a, b] for a, b in _PAIRS], FLOATS[2:]),
 ]

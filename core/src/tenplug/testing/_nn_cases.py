@@ -12,10 +12,11 @@ import numpy as np
 import tenplug as tp
 import tenplug.nn.functional as F
 from tenplug import nn, optim
-from tenplug.testing._case import Arg, Array, Case, Shape
+from tenplug.testing._case import Accuracy, Arg, Array, OpCase, Shape
 from tenplug.testing._maths_cases import erf, unary
 
-_ROWS: list[Shape] = [(1, 1), (5, 10), (2, 3, 67), (0, 4), (33, 700), (70_000, 3)]
+_ROWS: list[Shape] = [(1, 1), (5, 10), (2, 3, 67), (0, 4), (33, 700), (70_000, 3), (2, 10_007)]
+_NORMED: list[Shape] = [(5, 10), (2, 3, 67), (0, 4), (33, 700), (2, 4099)]
 
 
 def _sigmoid(x: Array) -> Array:
@@ -26,12 +27,12 @@ def _gelu_tanh(x: Array) -> Array:
     return np.asarray(x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2)
 
 
-def _log_softmax(x: Array, axis: int = -1) -> Array:
+def log_softmax(x: Array, axis: int = -1) -> Array:
     return np.asarray(x - np.logaddexp.reduce(x, axis, keepdims=True))
 
 
 def _cross_entropy(logits: Array, target: Array) -> Array:
-    return np.where(target == 2, 0, -_log_softmax(logits)[np.arange(len(target)), target])
+    return np.where(target == 2, 0, -log_softmax(logits)[np.arange(len(target)), target])
 
 
 def _normalised(x: Array, axes: Shape, weight: Any = 1, bias: Any = 0) -> Array:
@@ -54,79 +55,9 @@ def _attention(
     return np.asarray(weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v)
 
 
-def _windows(
-    x: Array, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, fill: float = 0
-) -> Array:
-    """Return (N, C, rows, columns, *kernel)."""
-    padded = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding, strict=True)], constant_values=fill)
-    reach = [gap * (size - 1) + 1 for gap, size in zip(dilation, kernel, strict=True)]
-    every = np.lib.stride_tricks.sliding_window_view(padded, reach, (2, 3))
-    return np.asarray(every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]])
-
-
-def _conv(
-    x: Shape,
-    weight: Shape,
-    stride: Shape = (1, 1),
-    padding: Shape = (0, 0),
-    dilation: Shape = (1, 1),
-    bias: bool = True,
-) -> Case:
-    groups = x[1] // weight[1]
-
-    def expected(x: Array, w: Array, b: Array | None = None) -> Array:
-        windows = _windows(x, w.shape[2:], stride, padding, dilation)
-        pairs = zip(np.split(windows, groups, 1), np.split(w, groups), strict=True)
-        out = np.concat([np.einsum("nchwij,ocij->nohw", *pair, optimize=True) for pair in pairs], 1)
-        return out if b is None else out + b[:, None, None]
-
-    function = partial(F.conv2d, stride=stride, padding=padding, dilation=dilation, groups=groups)
-    name = f"conv2d of {x} by {weight}, stride {stride}, padding {padding}, dilation {dilation}"
-    return Case(name, function, expected, [[x, weight, weight[:1]][: 2 + bias]])
-
-
-def _conv_transpose(x: Shape, weight: Shape, stride: Shape, dilation: Shape, extra: Shape) -> Case:
-    """A backward kernel as a layer: it must also write the edge that no window reaches."""
-
-    def expected(x: Array, w: Array) -> Array:
-        axes = list(zip(x.shape[2:], w.shape[2:], stride, dilation, extra, strict=True))
-        sizes = [(n - 1) * step + gap * (k - 1) + 1 + more for n, k, step, gap, more in axes]
-        out = np.zeros((len(x), w.shape[1], *sizes))
-        for i, j in np.ndindex(w.shape[2:]):
-            tap = out[:, :, i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]]
-            tap[:, :, : x.shape[2], : x.shape[3]] += np.einsum("nchw,co->nohw", x, w[:, :, i, j])
-        return out
-
-    function = partial(F.conv_transpose2d, stride=stride, output_padding=extra, dilation=dilation)
-    name = f"conv_transpose2d of {x} by {weight}, stride {stride}, dilation {dilation}"
-    return Case(name, function, expected, [[x, weight]])
-
-
-def _pools(kernel: Shape, stride: Shape, padding: Shape, dilation: Shape) -> list[Case]:
-    inputs, label = (
-        [[Arg((2, 3, 9, 8))], [Arg((1, 35, 6, 7))]],
-        f"{kernel}, stride {stride}, padding {padding}",
-    )
-    return [
-        Case(
-            f"max_pool2d {label}",
-            lambda x: F.max_pool2d(x, kernel, stride, padding, dilation),
-            lambda x: _windows(x, kernel, stride, padding, dilation, -np.inf).max((4, 5)),
-            inputs,
-            special=True,
-        ),
-        Case(
-            f"avg_pool2d {label}",
-            lambda x: F.avg_pool2d(x, kernel, stride, padding),
-            lambda x: _windows(x, kernel, stride, padding, (1, 1)).mean((4, 5)),
-            inputs,
-        ),
-    ]
-
-
 def _optimizer(
     name: str, make: Callable[..., optim.Optimizer], expected: Callable[..., Array]
-) -> Case:
+) -> OpCase:
     def three_steps(start: tp.Tensor, *grads: tp.Tensor) -> tp.Tensor:
         param = nn.Parameter(start.clone() if 0 in start.stride() else start)
         optimizer = make([param], lr=0.1, weight_decay=0.2)
@@ -136,7 +67,8 @@ def _optimizer(
 
     # Adam divides by the size of the gradient, so that is kept away from zero.
     inputs = [[Arg(shape), *[Arg(shape, 1)] * 3] for shape in [(), (7,), (3, 67), (263, 257)]]
-    return Case(name, three_steps, expected, inputs, gradient=False)
+    about = "sgd_step" if name.startswith("sgd") else "adam_step"
+    return OpCase(name, three_steps, expected, inputs, gradient=False, about=about)
 
 
 def _sgd(
@@ -172,6 +104,8 @@ _HEADS = [
     _heads((), 1, 9, 16, 16),
     _heads((1, 2), 131, 150, 32, 8),
     _heads((2,), 9, 4, 3, 3),
+    _heads((1, 2), 24, 24, 64, 64),
+    _heads((1, 2), 1, 1031, 64, 64),
 ]
 _SGD_OPTIONS: list[dict[str, Any]] = [
     {},
@@ -179,50 +113,46 @@ _SGD_OPTIONS: list[dict[str, Any]] = [
     {"momentum": 0.9, "nesterov": True},
 ]
 
+ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "sigmoid": (F.sigmoid, _sigmoid),
+    "silu": (F.silu, lambda x: x * _sigmoid(x)),
+    "gelu": (F.gelu, lambda x: x * (1 + erf(x / np.sqrt(2))) / 2),
+    "gelu_tanh": (partial(F.gelu, approximate="tanh"), _gelu_tanh),
+}
+
 CASES = [
     unary("relu", F.relu, lambda x: np.maximum(x, 0)),
     unary("leaky_relu", F.leaky_relu, lambda x: np.where(x > 0, x, x / 100)),
-    unary("sigmoid", F.sigmoid, _sigmoid),
-    unary("silu", F.silu, lambda x: x * _sigmoid(x), special=False),
-    unary("gelu", F.gelu, lambda x: x * (1 + erf(x / np.sqrt(2))) / 2, special=False),
-    unary("gelu_tanh", partial(F.gelu, approximate="tanh"), _gelu_tanh, special=False),
-    Case(
-        "softmax", F.softmax, lambda x: np.exp(_log_softmax(x)), [[Arg(s, -20, 20)] for s in _ROWS]
+    *(unary(name, *pair, special=name == "sigmoid") for name, pair in ACTIVATIONS.items()),
+    OpCase(
+        "softmax", F.softmax, lambda x: np.exp(log_softmax(x)), [[Arg(s, -20, 20)] for s in _ROWS]
     ),
-    Case(
+    OpCase(
         "softmax along 0",
         partial(F.softmax, dim=0),
-        lambda x: np.exp(_log_softmax(x, 0)),
+        lambda x: np.exp(log_softmax(x, 0)),
         [[(5, 4, 3)]],
     ),
-    Case("log_softmax", F.log_softmax, _log_softmax, [[Arg(s, 90, 110)] for s in _ROWS]),
-    Case(
+    OpCase("log_softmax", F.log_softmax, log_softmax, [[Arg(s, 90, 110)] for s in _ROWS]),
+    OpCase(
         "cross_entropy",
         partial(F.cross_entropy, ignore_index=2, reduction="none"),
         _cross_entropy,
         [[s, Arg(s[:1], 0, s[1], tp.int64)] for s in _ROWS if len(s) == 2],
     ),
-    Case(
+    OpCase(
         "layer_norm",
         lambda x, *affine: F.layer_norm(x, x.shape[-1], *affine),
         lambda x, *affine: _normalised(x, (-1,), *affine),
-        [
-            [s, s[-1:], s[-1:]][:count]
-            for s, count in itertools.product([(5, 10), (2, 3, 67), (0, 4), (33, 700)], (1, 2, 3))
-        ],
+        [[s, s[-1:], s[-1:]][:count] for s, count in itertools.product(_NORMED, (1, 2, 3))],
     ),
-    Case(
+    OpCase(
         "rms_norm",
         lambda x, weight=None: F.rms_norm(x, x.shape[-1], weight, 1e-5),
         lambda x, weight=1: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * weight,
-        [
-            [s, s[-1:]][:count]
-            for s, count in itertools.product(
-                [(9,), (5, 10), (2, 3, 67), (0, 4), (33, 700)], (1, 2)
-            )
-        ],
+        [[s, s[-1:]][:count] for s, count in itertools.product([(9,), *_NORMED], (1, 2))],
     ),
-    Case(
+    OpCase(
         "batch_norm",
         lambda x, weight=None, bias=None: F.batch_norm(x, None, None, weight, bias, training=True),
         _batch_norm,
@@ -233,7 +163,7 @@ CASES = [
             )
         ],
     ),
-    Case(
+    OpCase(
         "linear",
         F.linear,
         lambda x, w, b=0: x @ w.T + b,
@@ -244,20 +174,32 @@ CASES = [
             [(97, 300), (131, 300), (131,)],
         ],
     ),
-    Case(
+    OpCase(
+        "linear in full precision",
+        F.linear,
+        lambda x, w: x @ w.T,
+        [[(32, 512), (24, 512)]],
+        accuracy=Accuracy.ACCUMULATED,
+    ),
+    OpCase(
         "embedding",
         F.embedding,
         lambda i, w: w[i],
-        [[Arg((4, 9), 0, 7, tp.int64), (7, 33)], [Arg((0,), 0, 7, tp.int32), (7, 3)]],
+        [
+            [Arg((4, 9), 0, 7, tp.int64), (7, 33)],
+            [Arg((0,), 0, 7, tp.int32), (7, 3)],
+            [Arg((4099,), 0, 67, tp.int64), (67, 5)],
+        ],
     ),
-    Case("attention", F.scaled_dot_product_attention, _attention, _HEADS),
-    Case(
+    OpCase("attention", F.scaled_dot_product_attention, _attention, _HEADS),
+    OpCase(
         "causal attention",
         partial(F.scaled_dot_product_attention, is_causal=True),
         partial(_attention, causal=True),
         _HEADS,
+        about="attention",
     ),
-    Case(
+    OpCase(
         "masked attention",
         F.scaled_dot_product_attention,
         _attention,
@@ -265,8 +207,9 @@ CASES = [
             [*_heads((2, 3), 9, 2, 4, 6), Arg((2, 1, 9, 2), dtype=tp.bool)],
             [*_heads((2,), 70, 131, 8, 8), Arg((131,), dtype=tp.bool)],
         ],
+        about="attention",
     ),
-    Case(
+    OpCase(
         "attention with grouped heads",
         partial(F.scaled_dot_product_attention, enable_gqa=True),
         lambda q, k, v: _attention(q, k.repeat(3, -3), v.repeat(3, -3)),
@@ -275,19 +218,6 @@ CASES = [
             for queries in (1, 9)
         ],
     ),
-    _conv((2, 1, 8, 8), (16, 1, 3, 3), padding=(1, 1)),
-    _conv((2, 5, 9, 7), (19, 5, 3, 2), stride=(2, 3), padding=(2, 0), bias=False),
-    _conv((1, 6, 10, 11), (4, 3, 3, 3), stride=(2, 1), padding=(1, 3), dilation=(2, 3)),
-    _conv((3, 17, 5, 5), (17, 1, 3, 3), padding=(1, 1)),
-    _conv((2, 33, 6, 5), (70, 33, 1, 1)),
-    _conv((2, 3, 7, 7), (4, 3, 1, 1), stride=(2, 2), padding=(1, 1)),
-    _conv((1, 3, 20, 20), (8, 3, 7, 7), stride=(2, 2), padding=(3, 3)),
-    _conv((8, 32, 14, 14), (64, 32, 3, 3), padding=(1, 1)),
-    _conv_transpose((2, 5, 4, 3), (5, 19, 3, 2), (2, 3), (1, 1), (1, 2)),
-    _conv_transpose((1, 17, 1, 6), (17, 3, 2, 3), (1, 1), (3, 2), (2, 0)),
-    *_pools((2, 2), (2, 2), (0, 0), (1, 1)),
-    *_pools((3, 3), (2, 2), (1, 1), (1, 1)),
-    *_pools((2, 3), (1, 2), (1, 0), (2, 2)),
     *(
         _optimizer(f"sgd {options}", partial(optim.SGD, **options), partial(_sgd, **options))
         for options in _SGD_OPTIONS
