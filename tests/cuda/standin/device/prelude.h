@@ -75,6 +75,7 @@ struct Entry;
 template <auto kernel, class... P, bool nothrow>
 struct Entry<kernel, void (*)(P...) noexcept(nothrow)> {
   static_assert((__is_trivially_copyable(Value<P>) && ...), "parameters are passed as bytes");
+  static_assert((0 + ... + sizeof(P)) <= 32764, "the parameters take more than 32764 bytes");
   static constexpr Parameter parameters[]{{sizeof(P), alignof(P)}..., {}};
 
   template <int... i>

@@ -38,12 +38,6 @@ extern "C" void __ubsan_handle_shift_out_of_bounds_abort(const void* record, voi
   fault(CUDA_ERROR_LAUNCH_FAILED, "a shift count is out of range" + where.text());
 }
 
-// A device saturates, and the host does not.
-extern "C" void __ubsan_handle_float_cast_overflow_abort(const void* record, void*) {
-  const auto& where = *static_cast<const SourceLocation*>(record);
-  fault(CUDA_ERROR_LAUNCH_FAILED, "a float does not fit the integer it is cast to" + where.text());
-}
-
 void trap(const char* why, bool is_assertion) {
   if (is_assertion) fault(CUDA_ERROR_ASSERT, std::string("assertion failed: ") + why);
   fault(CUDA_ERROR_LAUNCH_FAILED, why);

@@ -100,27 +100,14 @@ Command code_flags(const Options& options) {
 
 std::string build(const Scratch& scratch, const std::string& preprocessed, const Command& flags) {
   write_file(scratch / "program.ii", translate(preprocessed));
-  scratch.run(Command{STANDIN_COMPILER,
-                      "-c",
-                      "-pipe",
-                      "-fPIC",
-                      "-fconcepts",
-                      "-fvisibility=hidden",
-                      "-fno-exceptions",
-                      "-fno-rtti",
-                      "-fno-asynchronous-unwind-tables",
-                      "-fno-stack-protector",
-                      "-fno-math-errno",
-                      "-fno-gnu-unique",
-                      "-fwrapv",
-                      "-Werror=return-type",
-                      "-Wno-attributes",
-                      "-fno-diagnostics-show-caret",
+  scratch.run(Command{STANDIN_COMPILER, "-c", "-pipe", "-fPIC", "-fconcepts", "-fvisibility=hidden",
+                      "-fno-exceptions", "-fno-rtti", "-fno-asynchronous-unwind-tables",
+                      "-fno-stack-protector", "-fno-math-errno", "-fno-gnu-unique",
+                      "-Werror=return-type", "-Wno-attributes", "-fno-diagnostics-show-caret",
 #ifdef __aarch64__
                       "-mtls-dialect=trad",
 #endif
-                      "-fsanitize=alignment,bounds,shift-exponent",
-                      "-fno-sanitize-recover=all",
+                      "-fsanitize=alignment,bounds,shift-exponent", "-fno-sanitize-recover=all",
                       "program.ii"} +
               flags);
   scratch.run({Scratch::tools() / "ld", "-shared", "-s", "-znoseparate-code", "-znorelro",
