@@ -25,6 +25,10 @@ class Properties(NamedTuple):
     warp_size: int
 
     @property
+    def capability(self) -> tuple[int, int]:
+        return self.major, self.minor
+
+    @property
     def architecture(self) -> int:
         """The compute capability as NVRTC numbers it, such as 90."""
         return 10 * self.major + self.minor

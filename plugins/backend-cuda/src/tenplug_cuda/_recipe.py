@@ -15,6 +15,9 @@ Shape = tuple[int, ...]
 THREADS = 256
 """Of every block, as in kernels/launch.cuh."""
 
+MOST_ARGUMENTS = 16
+"""Of one launch, as in arguments.h."""
+
 _SCRATCH_ALIGNMENT = 256
 _BLOCKS_PER_PROCESSOR = 8  # 2,048 threads, the most that any processor holds.
 _MOST_WAVES = 32

@@ -1,0 +1,71 @@
+// The few neighbouring elements that one thread works on at a time.
+//
+// Whether they can be moved as one vector is decided where they are moved. So one kernel serves all
+// layouts and alignments, and is as fast as they allow.
+#pragma once
+
+#include "types.cuh"
+
+#define TENPLUG_EACH_LANE(lane, count) _Pragma("unroll") for (int lane = 0; lane < (count); ++lane)
+
+namespace tenplug {
+
+constexpr int kVectorBytes = 16;
+
+// As many as one instruction moves. The same as `lanes` in `_nest.py`.
+template <class T>
+constexpr int kLanesOf = sizeof(T) == 1 ? 8 : kVectorBytes / sizeof(T);
+
+template <class T, int L>
+struct alignas(sizeof(T) * L < kVectorBytes ? sizeof(T) * L : kVectorBytes) Lanes {
+  T values[L];
+
+  T& operator[](int lane) { return values[lane]; }
+  T operator[](int lane) const { return values[lane]; }
+
+  static Lanes all(T value) {
+    Lanes lanes;
+    TENPLUG_EACH_LANE(i, L) lanes[i] = value;
+    return lanes;
+  }
+
+  static bool lie_at(const T* address, int64 step, int count) {
+    return step == 1 && count == L && reinterpret_cast<uint64>(address) % alignof(Lanes) == 0;
+  }
+};
+
+// Returns `count` elements that are `step` apart. The lanes after them repeat the first.
+template <int L, class T>
+Lanes<Wide<T>, L> load(const T* from, int64 step, int count) {
+  Lanes<T, L> stored;
+  if (Lanes<T, L>::lie_at(from, step, count)) {
+    stored = *reinterpret_cast<const Lanes<T, L>*>(from);
+  } else if (step == 0) {
+    stored = Lanes<T, L>::all(*from);
+  } else {
+    TENPLUG_EACH_LANE(i, L) stored[i] = from[i < count ? i * step : 0];
+  }
+  Lanes<Wide<T>, L> wide;
+  TENPLUG_EACH_LANE(i, L) wide[i] = widen(stored[i]);
+  return wide;
+}
+
+// As `load`, for a tensor that may be absent.
+template <int L, class T>
+Lanes<Wide<T>, L> load_or(Wide<T> absent, const T* tensor, int64 offset, int count) {
+  return tensor ? load<L>(tensor + offset, 1, count) : Lanes<Wide<T>, L>::all(absent);
+}
+
+// Stores `compute(lane)` in `count` elements that are `step` apart. It is called for every lane.
+template <int L, class T, class Compute>
+void store(T* to, int64 step, int count, Compute compute) {
+  Lanes<T, L> stored;
+  TENPLUG_EACH_LANE(i, L) stored[i] = cast<T>(compute(i));
+  if (Lanes<T, L>::lie_at(to, step, count)) {
+    *reinterpret_cast<Lanes<T, L>*>(to) = stored;
+  } else {
+    TENPLUG_EACH_LANE(i, L) if (i < count) to[i * step] = stored[i];
+  }
+}
+
+}  // namespace tenplug
