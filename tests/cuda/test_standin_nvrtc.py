@@ -40,6 +40,25 @@ def test_an_image_loads_in_a_later_process_on_devices_that_suit_it(
     assert run(source, complaint, capability=capability) == result
 
 
+def test_threads_compile_and_launch_at_once_and_may_outlive_the_program():
+    source = f"""
+        import threading
+        def work():
+            start()
+            function, out = kernel({STORE!r}), upload('i', [0])
+            call('cuCtxSynchronize')
+            while True:
+                launch(function, out, block=(64, 1, 1), stream=PER_THREAD)
+                seen.extend(download('i', out, 1, PER_THREAD))
+                rounds.release()
+        seen, rounds = [], threading.Semaphore(0)
+        for _ in range(4):
+            threading.Thread(target=work, daemon=True).start()
+        print(all(rounds.acquire(timeout=60) for _ in range(1000)), set(seen))
+    """
+    assert run(source) == "True {900}"
+
+
 def test_a_damaged_image_or_a_wrong_name_is_refused():
     source = f"""
         start()

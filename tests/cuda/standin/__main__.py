@@ -25,7 +25,10 @@ def main() -> None:
     parser.add_argument("command", nargs="+")
     options = vars(parser.parse_args())
     command = options.pop("command")
-    os.execvpe(command[0], command, {**os.environ, **environment(**options)})
+    variables = {**os.environ, **environment(**options)}
+    # Emulated images and devices must stay out of the cache that a real driver would be given.
+    variables.setdefault("TENPLUG_CACHE_DIR", variables["TENPLUG_CUDA_LIBRARIES"] + "/tenplug")
+    os.execvpe(command[0], command, variables)
 
 
 main()
