@@ -81,6 +81,14 @@ def flat():
     return with_grads(tp.arange(8.0).split(2))
 
 
+def flat_with_grads():
+    params, grads = tp.arange(12.0).reshape(2, 3, 2)
+    params = with_grads(params)
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = grad
+    return params
+
+
 def imported_twice():
     class Other:
         x = tp.arange(4.0)
@@ -107,7 +115,9 @@ def trained(make_params, make_optimizer):
 
 
 @pytest.mark.parametrize("make_optimizer", OPTIMIZERS.values(), ids=OPTIMIZERS)
-@pytest.mark.parametrize("make_params", [separate, tied, flat, imported_twice, feeding])
+@pytest.mark.parametrize(
+    "make_params", [separate, tied, flat, flat_with_grads, imported_twice, feeding]
+)
 def test_values_and_versions_are_those_of_launches_in_turn(
     batches, monkeypatch, make_params, make_optimizer
 ):
