@@ -1,7 +1,8 @@
 """The array ops of the contract, offered through `tenplug_ops`.
 
 Unless a meaning says otherwise, inputs share one dtype, which is also the output's; integers
-wrap on overflow; floats follow IEEE 754; NaN propagates; half precision accumulates in float32.
+wrap on overflow; floats follow IEEE 754, as far as `Hal.subnormals` says; NaN propagates; half
+precision accumulates in float32.
 """
 
 from __future__ import annotations

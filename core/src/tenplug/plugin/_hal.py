@@ -67,6 +67,12 @@ class Hal(abc.ABC):
     complex_numbers: bool = False
     """Whether kernels are offered complex tensors. If not, ops on them run on the host."""
 
+    subnormals: bool = True
+    """Whether arithmetic keeps subnormal floats. If not, it may take and give them as zero.
+
+    Ops that only move elements keep them all the same.
+    """
+
     fork_safe: bool = True
     """Whether the driver, once started, still works in a forked child.
 
