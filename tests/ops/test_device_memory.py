@@ -213,6 +213,17 @@ def test_an_export_says_when_it_is_a_copy_or_read_only(device):
     assert torch.from_dlpack(x.__dlpack__(stream=1, dl_device=(1, 0))).tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("where", ["deferred:1", "reference"])
+def test_a_producer_that_would_rather_copy_is_told_not_to(where):
+    x = tp.arange(3, device=where)
+
+    class Other:
+        __dlpack__, __dlpack_device__ = x[::-1].__dlpack__, x.__dlpack_device__
+
+    tp.from_dlpack(Other(), device=where, copy=False)[0] = 9
+    assert x.tolist() == [0, 1, 9]
+
+
 def test_a_compiled_function_sees_what_another_library_writes(device):
     exported, theirs = tp.ones(2, device=device), Foreign(np.ones(2, np.float32))
     imported = tp.from_dlpack(theirs)

@@ -54,7 +54,7 @@ def lend(x: Tensor, consumer: int | None, *, versioned: bool, copied: bool) -> A
 def borrow(op: str, producer: Any, device: Device, copy: bool | None) -> Tensor:
     """Return a tensor with the memory that `producer` has on `device`, for the current stream."""
     hal, stream = cast(Sharing, device._hal), device._stream()
-    capsule = dlpack.request(producer, stream=hal.stream_handle(stream))
+    capsule = dlpack.request(producer, copy, stream=hal.stream_handle(stream))
     address, place, dtype, shape, strides, read_only = dlpack.layout_of(capsule)
     if dlpack.unmanaged(place) != place_of(device):
         raise BufferError(

@@ -106,10 +106,14 @@ def unmanaged(place: Place) -> Place:
     return (_CUDA, place[1]) if place[0] == _CUDA_MANAGED else place
 
 
-def request(producer: Any, **options: Any) -> object:
-    """Return a producer's capsule, in the newest form that both sides know."""
+def request(producer: Any, copy: bool | None, **options: Any) -> object:
+    """Return a producer's capsule, in the newest form that both sides know.
+
+    Only a ban on copying is passed on. A copy that is wanted is made on this side, in its order.
+    """
+    ban = {"copy": False} if copy is False else {}
     try:
-        return producer.__dlpack__(max_version=VERSION, **options)
+        return producer.__dlpack__(max_version=VERSION, **ban, **options)
     except TypeError:  # A library from before DLPack 1.0.
         return producer.__dlpack__(**options)
 

@@ -90,7 +90,8 @@ def from_dlpack(x: object, /, *, device: DeviceLike = None, copy: bool | None = 
         )
     place = _place_of(x)
     if place[0] in dlpack.HOST_DEVICE_TYPES:
-        return _imported(op, *dlpack.unpack(dlpack.request(x)), target or _host_device(), copy)
+        array, dtype = dlpack.unpack(dlpack.request(x, copy))
+        return _imported(op, array, dtype, target or _host_device(), copy)
     if home := device_memory.device_at(op, place, target):
         if _stays(home, target, copy):
             return device_memory.borrow(op, x, home, copy)
@@ -124,7 +125,7 @@ def beyond_numpy(obj: Any, device: DeviceLike, copy: bool | None) -> Tensor | No
     if place[0] in dlpack.HOST_DEVICE_TYPES:
         if _numpy_takes(obj) and "bfloat16" not in str(getattr(obj, "dtype", "")):
             return None
-        array, dtype = dlpack.unpack(dlpack.request(obj))
+        array, dtype = dlpack.unpack(dlpack.request(obj, copy))
     elif home := device_memory.device_at(op, place, target):
         stays = target in (None, home)
         if not stays and copy is False:
