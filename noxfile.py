@@ -56,8 +56,15 @@ IN_OTHER_SESSIONS = (
     *(f"models/test_{name}.py" for name in ("gpt2", "resnet", "smollm2")),
 )
 NEED_THE_CPU_PLUGIN = "cpu", "models/test_minilm.py"
-CHOOSE_THEIR_OWN_BACKEND = "contract_1", "frameworks", "loader", "plugin", "scaffold"
 CONFORMANCE = "tests/testing/test_conformance.py"
+CHOOSE_THEIR_OWN_BACKEND = (
+    *("contract_1", "frameworks", "loader", "plugin", "scaffold"),
+    *(
+        f"testing/{path.name}"
+        for path in ROOT.glob("tests/testing/test_*")
+        if not path.match(CONFORMANCE)
+    ),
+)
 
 
 def each(name: str, values: tuple[str, ...]):
@@ -77,10 +84,13 @@ def run_tests(session: nox.Session, backend: str, *options: str, leaving: tuple 
     session.run(*PYTEST, *arguments, env={"TENPLUG_BACKEND": backend})
 
 
-def install_cuda(session: nox.Session) -> None:
+def run_cuda_tests(session: nox.Session, *options: str) -> None:
     if CUDA not in NATIVE_PLUGINS:
         session.skip("The CUDA plugin builds only on Linux.")
     install_extra(session, "cuda", CPU, CUDA, flags=group("cuda-standin"))
+    standin = () if Path("/dev/nvidiactl").exists() else ("python", "tests/cuda/standin", "--")
+    arguments = *ON_ALL_CORES, *options, *(session.posargs or ["tests/cuda"])
+    session.run(*standin, *PYTEST, *arguments, env={"TENPLUG_BACKEND": "cuda"})
 
 
 @contextmanager
@@ -105,8 +115,7 @@ def run_demo(session: nox.Session, backend: str, fallback: str = "error") -> Non
 def cuda(session: nox.Session) -> None:
     """Install `tenplug[cuda]`, and test it on the GPU or, without one, on the stand-in."""
     use_tools(session, "models")
-    install_cuda(session)
-    session.run(*PYTEST, *ON_ALL_CORES, *(session.posargs or ["tests/cuda"]))
+    run_cuda_tests(session)
 
 
 @nox.session
@@ -123,8 +132,7 @@ def matrix(session: nox.Session, backend: str) -> None:
     """Run the tests on one backend and one Python, but for the comparisons with PyTorch."""
     use_tools(session, "test-without-torch")
     if backend == "cuda":
-        install_cuda(session)
-        session.run(*PYTEST, *ON_ALL_CORES, "-pwithout_torch", *(session.posargs or ["tests/cuda"]))
+        run_cuda_tests(session, "-pwithout_torch")
     else:
         run_tests(session, backend, "-pwithout_torch", leaving=("models",))
 
@@ -160,7 +168,8 @@ def scaffold(session: nox.Session, form: str) -> None:
         session.install("./tenplug-acme")
         run_demo(session, "acme", fallback="allow")
         session.run("tenplug", "check", "acme", silent=True)
-        session.run("python", "-m", "pytest", "--quiet", "tenplug-acme")
+        # Its tests are the cases that have just run, so a few show that they work.
+        session.run("python", "-m", "pytest", "-q", "tenplug-acme", "-k", "layer_stays or hal")
 
 
 @nox.session
