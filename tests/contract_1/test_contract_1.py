@@ -90,6 +90,11 @@ def test_its_kernels_are_what_runs(program, wrap):
     assert output == f"3.8000 0.6000\n{compiled} {compiled}"
 
 
-def test_it_passes_the_kit(program):
-    source = "from tenplug.cli import main; print(main(['check', 'one']))"
+@pytest.mark.parametrize(
+    "options",
+    ["--quick", "--op copy,add,multiply,maximum,less,matmul,max,linear,rms_norm"],
+    ids=["every case", "its own kernels in depth"],
+)
+def test_it_passes_the_kit(program, options):
+    source = f"from tenplug.cli import main; print(main('check one {options}'.split()))"
     assert program(source, **ON_IT).endswith("\n0")

@@ -10,6 +10,7 @@ It has every hook, gives records their fields by position, and calls nothing els
 import collections
 import functools
 import os
+import threading
 import time
 import weakref
 
@@ -28,20 +29,22 @@ def array(handle, spec):
 
 
 class Event:
+    working = threading.RLock()
+
     def __init__(self, stream):
         self.stream, self.time = stream, None
         stream.append(lambda: setattr(self, "time", time.perf_counter()))
 
     def complete(self):
-        while self.time is None:
-            with np.errstate(all="ignore"):
+        with self.working, np.errstate(all="ignore"):
+            while self.time is None:
                 self.stream.popleft()()
 
 
 class OneHal(plugin.Hal, plugin.Streams, plugin.Memory, plugin.Batches):
     """A stream is a queue of functions, which run only when someone waits."""
 
-    used = peak = allocations = 0
+    used = peak_allocated = peak_reserved = allocations = 0
     limit = None
 
     def devices(self):
@@ -63,7 +66,8 @@ class OneHal(plugin.Hal, plugin.Streams, plugin.Memory, plugin.Batches):
 
     def count(self, nbytes):
         self.used += nbytes
-        self.peak = max(self.peak, self.used)
+        self.peak_allocated = max(self.peak_allocated, self.used)
+        self.peak_reserved = max(self.peak_reserved, self.used)
 
     def view(self, buffer, offset):
         return Handle(buffer.memory, offset)
@@ -99,11 +103,14 @@ class OneHal(plugin.Hal, plugin.Streams, plugin.Memory, plugin.Batches):
         return (end.time - start.time) * 1000
 
     def memory_stats(self, index):
-        used, peak = self.used, self.peak
-        return plugin.MemoryStats(used, used, peak, peak, self.allocations, 0, self.limit)
+        peaks = self.peak_allocated, self.peak_reserved
+        return plugin.MemoryStats(self.used, self.used, *peaks, self.allocations, 0, self.limit)
 
     def reset_peaks(self, index, allocated, reserved):
-        self.peak = self.used
+        if allocated:
+            self.peak_allocated = self.used
+        if reserved:
+            self.peak_reserved = self.used
 
     def empty_cache(self, index):
         pass
