@@ -44,7 +44,10 @@ def build(*, libraries: bool = True) -> Path:
 
 @functools.cache
 def _build(cache: Path, libraries: bool) -> Path:
-    core = _once(cache, "core", _sources("include", "driver", "device", "nvrtc"), _build_core)
+    # Compiled kernels are kept apart, so that they outlive a change to the driver.
+    kernels = _once(cache, "kernels", _sources("include", "device", "nvrtc"), _copy_prelude)
+    make_core = functools.partial(_build_core, kernels)
+    core = _once(cache, "core", _sources("driver"), make_core, salt=kernels.name)
     parts = [core / "driver", core / "old-driver", core / "libnvrtc.so.13"]
     shared = [*_sources("include"), *sorted(_HERE.glob("libraries/*.h"))]
     for source in sorted(_HERE.glob("libraries/*.[0-9]*/")) if libraries else []:
@@ -123,15 +126,19 @@ def _shared(output: Path) -> list[str]:
     return ["-shared", f"-Wl,-soname,{output.name},-Bsymbolic,-z,defs,-z,nodelete", f"-o{output}"]
 
 
-def _build_core(folder: Path) -> None:
+def _copy_prelude(folder: Path) -> None:
     shutil.copytree(_HERE / "device", folder / "device")
-    stamp = f'-DSTANDIN_BUILD="{folder.name}"'
+
+
+def _build_core(kernels: Path, folder: Path) -> None:
+    stamp = f'-DSTANDIN_BUILD="{kernels.name}"'
     compiled, driver = folder / "driver.o", folder / "driver" / _DRIVER
     _compile("-O2", stamp, "-c", f"-o{compiled}", together="driver")
     _compile(compiled, *_shared(driver))
     hide_new = f"-Wl,--version-script={_HERE / 'driver' / 'old.map'}"
     _compile(compiled, hide_new, *_shared(folder / "old-driver" / _DRIVER))
-    places = [f'-DSTANDIN_FOLDER="{folder}"', f'-DSTANDIN_COMPILER="{_compiler()}"']
+    paths = {"FOLDER": kernels, "DRIVER": driver, "COMPILER": _compiler()}
+    places = [f'-DSTANDIN_{name}="{path}"' for name, path in paths.items()]
     nvrtc = [driver, f"-Wl,-rpath,{driver.parent}", *_shared(folder / "libnvrtc.so.13")]
     _compile("-Og", stamp, *places, *nvrtc, together="nvrtc")
 

@@ -39,6 +39,7 @@ extern "C" CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::siz
     if (bytes == 0) return;
     char* target = device_range(to, bytes);
     if (is_pinned(from, bytes)) return queue_copy(stream, "an upload", target, from, bytes);
+    forbid_in_capture(own_stream(stream), "a copy from pageable memory cannot be replayed");
     // Pageable memory is staged before the call returns.
     submit(stream, "an upload", [=, staged = std::string(static_cast<const char*>(from), bytes)] {
       for (const Context& context : contexts()) allow_access(context, true);
@@ -52,7 +53,9 @@ extern "C" CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t by
   return call(__func__, [&] {
     own_stream(stream);
     if (bytes == 0) return;
-    is_pinned(to, bytes);
+    if (!is_pinned(to, bytes)) {
+      forbid_in_capture(own_stream(stream), "a copy to pageable memory cannot be replayed");
+    }
     queue_copy(stream, "a download", to, device_range(from, bytes), bytes);
   });
 }

@@ -37,6 +37,12 @@ constexpr ErrorText kErrors[]{
     STANDIN_ERROR(LAUNCH_FAILED, "unspecified launch failure"),
     STANDIN_ERROR(NOT_SUPPORTED, "operation not supported"),
     STANDIN_ERROR(SYSTEM_DRIVER_MISMATCH, "the display driver and the CUDA driver do not match"),
+    STANDIN_ERROR(ILLEGAL_STATE, "the operation cannot be performed in the present state"),
+    STANDIN_ERROR(STREAM_CAPTURE_UNSUPPORTED, "operation not permitted when stream is capturing"),
+    STANDIN_ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error has invalidated the capture"),
+    STANDIN_ERROR(STREAM_CAPTURE_ISOLATION, "dependency created on uncaptured work"),
+    STANDIN_ERROR(STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capturing stream"),
+    STANDIN_ERROR(CAPTURED_EVENT, "the event was last recorded in a capturing stream"),
     STANDIN_ERROR(UNKNOWN, "unknown error"),
 };
 

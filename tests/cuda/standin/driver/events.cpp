@@ -13,6 +13,8 @@ struct Event {
   unsigned flags;
   Point point = {};
   std::shared_ptr<Clock::time_point> time = nullptr;
+  // The capture that it was last recorded in. Such an event stands for no point in any stream.
+  std::shared_ptr<Capture> capture = nullptr;
 };
 
 auto& event_handles() {
@@ -20,8 +22,16 @@ auto& event_handles() {
   return handles;
 }
 
-const Event& timed_event(CUevent handle) {
+const Event& uncaptured_event(CUevent handle) {
   const Event& event = *event_handles().at(handle);
+  if (event.capture) {
+    event.capture->invalidate(CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
+  }
+  return event;
+}
+
+const Event& timed_event(CUevent handle) {
+  const Event& event = uncaptured_event(handle);
   require(!(event.flags & CU_EVENT_DISABLE_TIMING), CUDA_ERROR_INVALID_HANDLE,
           "the event was created with CU_EVENT_DISABLE_TIMING");
   require(event.time != nullptr, CUDA_ERROR_INVALID_HANDLE, "the event was never recorded");
@@ -58,25 +68,36 @@ extern "C" CUresult cuEventRecord(CUevent handle, CUstream stream) {
             "the event and the stream are of different contexts");
     const auto time = event.time = std::make_shared<Clock::time_point>();
     event.point = submit(stream, "an event", [time] { *time = Clock::now(); });
+    event.capture = own_stream(stream).capture;
   });
 }
 
 extern "C" CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
   return call(__func__, [&] {
     require(flags == CU_EVENT_WAIT_DEFAULT, CUDA_ERROR_INVALID_VALUE, "unknown flags");
-    const Point point = event_handles().at(handle)->point;
+    const Event& event = *event_handles().at(handle);
+    const std::shared_ptr<Capture> capture = own_stream(stream).capture;
+    if (event.capture && event.capture != capture) {
+      event.capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                                "a capture that spreads to another stream is not emulated");
+    }
+    if (capture && !event.capture && event.time) {
+      capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+                          "a capturing stream cannot wait for work outside its capture");
+    }
+    const Point point = event.point;
     submit(stream, "a wait", nullptr, point.reached() ? std::vector<Point>{} : std::vector{point});
   });
 }
 
 extern "C" CUresult cuEventQuery(CUevent handle) {
-  return call(__func__, [&] { query(event_handles().at(handle)->point); });
+  return call(__func__, [&] { query(uncaptured_event(handle).point); });
 }
 
 extern "C" CUresult cuEventSynchronize(CUevent handle) {
   return call(__func__, [&] {
     current();
-    wait_for(event_handles().at(handle)->point);
+    wait_for(uncaptured_event(handle).point);
   });
 }
 

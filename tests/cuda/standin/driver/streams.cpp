@@ -47,8 +47,8 @@ void add_implicit_waits(Stream& stream, std::vector<Point>& after) {
 }
 
 void advance_to(const Point& point) {
-  Stream& stream = *point.stream;
   while (!point.reached()) {
+    Stream& stream = *point.stream;
     for (const Point& earlier : stream.queue.front().after) advance_to(earlier);
     const Work work = std::move(stream.queue.front());
     stream.queue.pop_front();
@@ -69,7 +69,33 @@ void drain(Context& context, const Stream* except = nullptr) {
   for (const auto& [order, end] : ends) advance_to(end);
 }
 
+void check_usable(Stream& stream) {
+  if (Capture* capture = capture_in_the_way(stream)) {
+    capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                        "the legacy stream is used while a blocking stream is capturing");
+  }
+}
+
+Point end_to_wait_for(CUstream handle) {
+  Stream& stream = any_stream(handle);
+  check_usable(stream);
+  forbid_in_capture(stream, "the stream is capturing");
+  return stream.end();
+}
+
 }  // namespace
+
+void forbid_in_capture(Stream& stream, const char* why) {
+  if (stream.capture) stream.capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, why);
+}
+
+Capture* capture_in_the_way(Stream& stream) {
+  if (&stream != stream.context.streams.front().get()) return nullptr;
+  for (const auto& other : stream.context.streams) {
+    if (other->capture && !(other->flags & CU_STREAM_NON_BLOCKING)) return other->capture.get();
+  }
+  return nullptr;
+}
 
 bool Point::reached() const { return !stream || stream->done >= count; }
 
@@ -84,6 +110,12 @@ Point submit(CUstream handle, std::string name, std::function<void()> run,
              std::vector<Point> after) {
   static std::uint64_t submitted = 0;
   Stream& stream = own_stream(handle);
+  check_usable(stream);
+  if (stream.capture) {
+    if (stream.capture->invalidated) throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+    stream.capture->nodes.push_back({std::move(name), std::move(run), {}, 0});
+    return {};
+  }
   std::erase_if(stream.context.streams,
                 [](const auto& each) { return each->destroyed && each->queue.empty(); });
   add_implicit_waits(stream, after);
@@ -115,6 +147,7 @@ void query(const Point& point) {
 }
 
 void synchronize(Context& context) {
+  for (const auto& stream : context.streams) forbid_in_capture(*stream, "a stream is capturing");
   drain(context);
   context.check_not_ruined();
 }
@@ -129,6 +162,7 @@ void close_streams(Context& context) {
   context.streams.clear();
   stream_handles().remove_if([&](const Stream& stream) { return &stream.context == &context; });
   destroy_events(context);
+  destroy_graphs(context);
 }
 
 extern "C" CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
@@ -157,7 +191,9 @@ extern "C" CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
 extern "C" CUresult cuStreamDestroy(CUstream handle) {
   return call(__func__, [&] {
     current();
-    stream_handles().at(handle)->destroyed = true;
+    Stream& stream = *stream_handles().at(handle);
+    forbid_in_capture(stream, "the stream is capturing");
+    stream.destroyed = true;
     stream_handles().remove(handle);
   });
 }
@@ -175,11 +211,11 @@ extern "C" CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
 }
 
 extern "C" CUresult cuStreamQuery(CUstream handle) {
-  return call(__func__, [&] { query(any_stream(handle).end()); });
+  return call(__func__, [&] { query(end_to_wait_for(handle)); });
 }
 
 extern "C" CUresult cuStreamSynchronize(CUstream handle) {
-  return call(__func__, [&] { wait_for(any_stream(handle).end()); });
+  return call(__func__, [&] { wait_for(end_to_wait_for(handle)); });
 }
 
 }  // namespace standin

@@ -23,6 +23,17 @@ struct Work {
   int queries = 0;
 };
 
+// What a stream records, in place of queueing it, between cuStreamBeginCapture and its end.
+struct Capture {
+  std::vector<Work> nodes;
+  bool invalidated = false;
+
+  [[noreturn]] void invalidate(CUresult error, const char* why) {
+    invalidated = true;
+    throw Refusal{error, why};
+  }
+};
+
 struct Stream : std::enable_shared_from_this<Stream> {
   Stream(Context& context, unsigned flags, int priority)
       : context(context), flags(flags), priority(priority) {}
@@ -35,12 +46,19 @@ struct Stream : std::enable_shared_from_this<Stream> {
   std::deque<Work> queue;
   std::uint64_t done = 0;
   bool destroyed = false;
+  std::shared_ptr<Capture> capture;
 };
 
 // The stream behind a handle, which must be of the current context.
 Stream& own_stream(CUstream handle);
 
-// Queues work, which may be empty, and returns the point at which it is done.
+// If the stream is capturing, refuses and invalidates the capture.
+void forbid_in_capture(Stream& stream, const char* why);
+
+// If this is the legacy stream, the capture of a stream that it would have to wait for, or null.
+Capture* capture_in_the_way(Stream& stream);
+
+// Queues or captures work, which may be empty, and returns the point at which it is done.
 Point submit(CUstream handle, std::string name, std::function<void()> run,
              std::vector<Point> after = {});
 
@@ -52,5 +70,6 @@ void synchronize(Context& context);
 void open_streams(Context& context);
 void close_streams(Context& context);
 void destroy_events(Context& context);
+void destroy_graphs(Context& context);
 
 }  // namespace standin

@@ -111,8 +111,7 @@ std::string build(const Scratch& scratch, const std::string& preprocessed, const
                       "program.ii"} +
               flags);
   scratch.run({Scratch::tools() / "ld", "-shared", "-s", "-znoseparate-code", "-znorelro",
-               "-znoexecstack", "program.o", STANDIN_FOLDER "/driver/libcuda.so.1",
-               "-oprogram.so"});
+               "-znoexecstack", "program.o", STANDIN_DRIVER, "-oprogram.so"});
   std::string library = read_file(scratch / "program.so");
   const Elf64_Phdr shared = shared_segment(library);
   if (shared.p_filesz > 0) throw std::runtime_error("a __shared__ variable has an initializer");
