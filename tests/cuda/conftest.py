@@ -73,7 +73,7 @@ def playing():
             text=True,
             timeout=300,
         )
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
         return result.stdout.strip()
 
     return run

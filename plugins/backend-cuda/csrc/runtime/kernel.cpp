@@ -26,7 +26,7 @@ void Function::launch(Stream& stream, uint64_t blocks, const uint64_t* fields) c
   void* parameters[] = {const_cast<uint64_t*>(fields)};
   const CUresult result = driver.cuLaunchKernel(handle_, blocks, 1, 1, kThreads, 1, 1, 0,
                                                 stream.handle, parameters, nullptr);
-  if (result != CUDA_SUCCESS) fail(result, ("the launch of " + body).c_str());
+  if (result != CUDA_SUCCESS) fail(result, ("cuLaunchKernel of " + body).c_str());
 }
 
 KernelStep::KernelStep(std::shared_ptr<Function> function, uint64_t blocks,
