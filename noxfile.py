@@ -29,6 +29,7 @@ from tools.environments import (
     install_extra,
     install_wheels,
     python,
+    reveal_pyenv,
     site_packages,
     use_tools,
     wheel,
@@ -37,6 +38,8 @@ from tools.environments import (
 nox.needs_version = ">=2026.10.20"
 nox.options.allow_parallel = True
 nox.options.download_python = "never"
+nox.options.error_on_missing_interpreters = False
+reveal_pyenv()
 
 PYTHONS = "3.11", "3.12", "3.13"
 BACKENDS = "cpu", "reference", "deferred", "frozen"

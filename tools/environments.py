@@ -26,6 +26,13 @@ CPU, CUDA, FRAMEWORKS = (ROOT / f"plugins/backend-{name}" for name in ("cpu", "c
 _BUILD_VARIABLES = ("CXX", "LDFLAGS", "CMAKE_ARGS", "SKBUILD_")
 
 
+def reveal_pyenv() -> None:
+    """Let nox find all of pyenv's Pythons, and not only those that are selected."""
+    root = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    folders = sorted(root.glob("versions/3.*/bin"), reverse=True)
+    os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], *map(str, folders)])
+
+
 def group(name: str) -> tuple[str, ...]:
     """Return the requirements of a dependency group in the root's pyproject.toml."""
     return nox.project.dependency_groups(nox.project.load_toml(ROOT / "pyproject.toml"), name)

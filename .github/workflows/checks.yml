@@ -43,7 +43,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: pip install nox && nox -j auto -s matrix -p ${{ matrix.python }}
+      - run: pip install nox && nox -j auto --error-on-missing-interpreters -s matrix -p ${{ matrix.python }}
 
   large:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
