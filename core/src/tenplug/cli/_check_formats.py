@@ -38,7 +38,7 @@ def markdown(report: Report) -> str:
 
 
 def _label(report: Report) -> str:
-    return report["backend"] + " (emulated)" * report["emulated"]
+    return f"{report['backend']}{' (emulated)' * report['emulated']}"
 
 
 def _title(report: Report) -> str:

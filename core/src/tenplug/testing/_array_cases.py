@@ -123,6 +123,19 @@ def _expected_scatter_add(x: Array, index: Array, values: Array) -> Array:
     return x
 
 
+def _bit_patterns(dtype: DType) -> OpCase:
+    """A copy by way of arithmetic would change subnormals and the payloads of NaNs."""
+    word = np.dtype(f"u{dtype.itemsize}")
+    bits = np.arange(1 << 16, dtype=word).reshape(256, 256)
+    bits |= bits << 8 * (dtype.itemsize - 2)
+
+    def function() -> tp.Tensor:
+        return tp.asarray(tp.asarray(bits.view(dtype.numpy)).T.contiguous().numpy().view(word))
+
+    label = f"copy keeps the bits of {dtype}"
+    return OpCase(label, function, lambda: bits.T, [[]], [dtype], gradient=False)
+
+
 _UPDATED: list[list[Shape]] = [[(3, 67), (67,)], [(2, 3, 4, 5)] * 2, [(263, 257)] * 2]
 _SCATTERED: list[list[Arg | Shape]] = [
     [(5, 3), Arg((40, 3), 0, 5, tp.int64), (40, 3)],
@@ -138,6 +151,7 @@ _MOVES = [
         EVERY,
         special=True,
     ),
+    *map(_bit_patterns, FLOATS),
     _moving(
         "fill",
         lambda x: namespace(x).full_like(x, 3),
@@ -173,15 +187,7 @@ _MOVES = [
     _moving(
         "cast into a view",
         _in_place(lambda x, y: operator.setitem(x, ..., y)),
-        *([a, Arg(b, 0, 100, tp.int32)] for a, b in _UPDATED),
-        gradient=False,
-    ),
-    OpCase(
-        "tanh in place",
-        _in_place(tp.Tensor.tanh_),
-        np.tanh,
-        [[a] for a, _ in _UPDATED],
-        accuracy=Accuracy.POINTWISE,
+        *([Arg(a), Arg(b, 0, 100, tp.int32)] for a, b in _UPDATED),
         gradient=False,
     ),
     both("add over many axes", operator.add, [_MANY_AXES, _MANY_AXES[1:]], dtypes=[tp.float32]),

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tenplug as tp
+from tenplug.tensor.modes import numeric_modes
 from tenplug.tensor.plan import Plan
 from tenplug.tensor.routes import Outputs, Targets
 from tenplug.testing._case import Accuracy, Array
@@ -58,7 +59,7 @@ def _accuracy(plan: Plan) -> Accuracy:
 
 def _expected(plan: Plan, args: Sequence[Any]) -> list[Array | None]:
     """Return the outputs as the reference backend has them, unless a backend may choose."""
-    if plan.op.schema.host and len(plan.outputs) > 1:
+    if numeric_modes().tf32 or (plan.op.schema.host and len(plan.outputs) > 1):
         return []
     reference, widen = tp.device("reference"), plan.op.name not in _BIT_FOR_BIT
 

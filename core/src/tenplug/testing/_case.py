@@ -96,32 +96,42 @@ class OpCase(Case):
     gradient: bool = True
     about: str = ""
 
-    @property
-    def ops(self) -> list[str]:
-        """The ops of the contract that it is there for, their backward ops included."""
-        words = self.about.split() or [self.name.replace(",", " ").split()[0]]
-        forward = [word for word in words if word in SCHEMAS]
-        stems = tuple(f"{op}_backward" for op in forward if self.gradient)
-        return [*forward, *(op for op in SCHEMAS if op.startswith(stems))]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenario(Case):
-    """A function that puts a device through something, and raises if it does not hold up."""
+    """A function that puts a device through something, and raises if it does not hold up.
+
+    Attributes:
+        guarded: Whether to run it once more, with guard bytes round every tensor.
+        about: The ops that it is there for, if any.
+    """
 
     function: Callable[[tp.Device], None]
+    guarded: bool = False
+    about: str = ""
 
 
 class Section(list[Scenario]):
     """The scenarios of one section. As a decorator it adds one, named after the function."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, *, guarded: bool = False) -> None:
+        self.name, self.guarded = name, guarded
 
     def __call__(self, function: Callable[[tp.Device], None]) -> Callable[[tp.Device], None]:
         name = f"{self.name}: {function.__name__.replace('_', ' ')}"
-        self.append(Scenario(name, function, section=self.name))
+        self.append(Scenario(name, function, self.guarded, section=self.name))
         return function
+
+
+def ops_of(case: Case) -> list[str]:
+    """Return the ops of the contract that a case is there for, their backward ops included."""
+    if isinstance(case, Scenario):
+        return case.about.split()
+    assert isinstance(case, OpCase)
+    words = case.about.split() or [case.name.replace(",", " ").split()[0]]
+    forward = [word for word in words if word in SCHEMAS]
+    stems = tuple(f"{op}_backward" for op in forward if case.gradient)
+    return [*forward, *(op for op in SCHEMAS if op.startswith(stems))]
 
 
 def namespace(x: Any) -> Any:

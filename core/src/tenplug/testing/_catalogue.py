@@ -7,15 +7,22 @@ from collections.abc import Collection, Iterable
 from tenplug.loader._wording import did_you_mean, sentences
 from tenplug.testing import (
     _array_cases,
+    _batch_cases,
+    _graph_cases,
     _hal_cases,
     _host_cases,
+    _index_cases,
     _maths_cases,
+    _memory_cases,
+    _mode_cases,
     _nn_cases,
     _reduction_cases,
+    _sharing_cases,
     _stability_cases,
+    _stream_cases,
     _window_cases,
 )
-from tenplug.testing._case import SCHEMAS, Case, OpCase
+from tenplug.testing._case import SCHEMAS, Case, OpCase, ops_of
 
 OP_CASES: tuple[OpCase, ...] = (
     *_array_cases.CASES,
@@ -30,6 +37,13 @@ OP_CASES: tuple[OpCase, ...] = (
 CASES: tuple[Case, ...] = (
     *_hal_cases.CASES,
     *OP_CASES,
+    *_index_cases.CASES,
+    *_stream_cases.CASES,
+    *_memory_cases.CASES,
+    *_graph_cases.CASES,
+    *_mode_cases.CASES,
+    *_sharing_cases.CASES,
+    *_batch_cases.CASES,
 )
 """Every case: for the HAL, each op, streams, memory, graphs, modes, sharing and batches."""
 
@@ -46,7 +60,7 @@ def select(ops: Collection[str], sections: Collection[str]) -> list[Case]:
         for case in CASES
         if not (ops or sections)
         or case.section in sections
-        or (isinstance(case, OpCase) and not set(ops).isdisjoint(case.ops))
+        or not set(ops).isdisjoint(ops_of(case))
     ]
 
 

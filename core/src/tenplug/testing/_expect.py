@@ -7,6 +7,7 @@ import unittest
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tenplug.testing._case import Array
 from tenplug.testing._tolerance import Wrong
@@ -23,7 +24,7 @@ def expect(condition: object, complaint: str) -> None:
         raise Wrong(complaint)
 
 
-def expect_equal(what: str, got: Array, expected: Array | float) -> None:
+def expect_equal(what: str, got: Array, expected: ArrayLike) -> None:
     """Raise `Wrong` unless all elements are exactly as expected."""
     wanted = np.broadcast_to(expected, got.shape)
     if (differ := got != wanted).any():

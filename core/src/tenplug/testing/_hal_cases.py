@@ -10,10 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import tenplug as tp
-import tenplug.nn.functional as F
 from tenplug.plugin import Buffer, Hal, NativeStream
 from tenplug.testing._case import Array, Section
-from tenplug.testing._expect import expect, expect_equal, raises, require
+from tenplug.testing._expect import expect, expect_equal, require
 
 CASES = scenario = Section("hal")
 
@@ -166,21 +165,3 @@ def launches_are_re_entrant(device: tp.Device) -> None:
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
-
-
-@scenario
-def a_bad_index_is_an_error_that_leaves_the_device_usable(device: tp.Device) -> None:
-    values = np.arange(40, dtype=np.float32).reshape(10, 4)
-    table = tp.asarray(values)
-    calls = {
-        "take": lambda i: tp.take(table, i, axis=0),
-        "scatter_add": lambda i: tp.scatter_add(table, 0, i[:, None].expand(3, 4), table[:3]),
-        "embedding": lambda i: F.embedding(i, table),
-        "cross_entropy": lambda i: F.cross_entropy(table.T[:3], i),
-    }
-    for name, call in calls.items():
-        for bad in (10, -11, 2**32 + 1):
-            with raises(IndexError, f"{name} with index {bad} of 10", naming=name):
-                call(tp.asarray([0, bad, 1])).numpy()
-                tp.hal.synchronize(device)
-        expect_equal("A result after an error", table[tp.asarray([9, 0])].numpy(), values[[9, 0]])

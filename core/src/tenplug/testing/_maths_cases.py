@@ -12,6 +12,7 @@ import numpy as np
 
 import tenplug as tp
 from tenplug.plugin import DType
+from tenplug.runtime._nodes import OPS
 from tenplug.testing._case import (
     BITS,
     COMPLEX,
@@ -28,6 +29,7 @@ from tenplug.testing._case import (
     both,
     namespace,
 )
+from tenplug.testing._expect import require
 
 erf = np.vectorize(math.erf, otypes=[float])
 
@@ -117,6 +119,30 @@ def _with_a_number(name: str, number: float, dtypes: Sequence[DType], low: float
     return both(label, function, args, dtypes=dtypes, accuracy=Accuracy.POINTWISE, gradient=False)
 
 
+def _of_subnormals(name: str) -> OpCase:
+    """Sums of subnormal numbers are exact, so flushing one to zero shows however small it is."""
+
+    def function(a: Any, b: Any) -> Any:
+        require(not isinstance(a, tp.Tensor) or a.device._hal.subnormals, "it has no subnormals")
+        return getattr(namespace(a), name)(a, b)
+
+    label, args = f"{name} of subnormals", [Arg((3, 67), -1e-39, 1e-39)] * 2
+    return both(label, function, args, dtypes=[tp.float32], accuracy=Accuracy.EXACT, gradient=False)
+
+
+def _in_place(name: str, expected: Callable[..., Any], count: int) -> OpCase:
+    """Compiled code has any elementwise kernel write over its input, whatever its strides."""
+
+    def function(x: tp.Tensor, *rest: tp.Tensor) -> tp.Tensor:
+        x = x.clone() if 0 in x.stride() else x
+        OPS[name].into((x,), x, *rest)
+        return x
+
+    inputs = [[Arg((3, 67), 0.1, 0.9)] * count]
+    options: dict[str, Any] = {"accuracy": Accuracy.POINTWISE, "gradient": False}
+    return OpCase(f"{name} in place", function, expected, inputs, [tp.float32], **options)
+
+
 def _truncated_powers(a: Array, b: Array) -> Array:
     return np.where((a == 0) & (b < 0), 0, np.trunc(a.astype(float) ** b)).astype(a.dtype)
 
@@ -149,6 +175,10 @@ CASES = [
         for limits, names in _FAR_OUT.items()
         for name in names.split()
     ),
+    *(_in_place(name, getattr(np, name), 1) for name in ("negative", "sqrt", "exp", "tanh")),
+    *(_in_place(name, getattr(np, name), 2) for name in ("multiply", "divide", "pow", "maximum")),
+    _in_place("clip", np.clip, 3),
+    *map(_of_subnormals, ("add", "maximum", "less")),
     _far_out("erf", erf, (-30, 30)),
     _far_out("hypot", np.hypot, (-1e30, 1e30), (-1e30, 1e30)),
     _far_out("logaddexp", np.logaddexp, (995, 1005), (995, 1005)),

@@ -112,7 +112,11 @@ class Monitor:
             self._frames[-1].downloaded += downloaded
 
     def _observe(self, plan: Plan, targets: Targets, run: Run) -> Outputs:
-        if current().tracer is not None or plan.device is not self.device:
+        if (
+            current().tracer is not None
+            or plan.device is not self.device
+            or plan.kind == "replayed"
+        ):
             return run()
         frame = _Frame(plan.op.name)
         self._frames.append(frame)

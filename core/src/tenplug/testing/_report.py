@@ -9,7 +9,7 @@ from typing import Any
 import tenplug as tp
 from tenplug.loader import BackendStatus
 from tenplug.plugin import DTYPES
-from tenplug.testing._case import SCHEMAS, Case, OpCase
+from tenplug.testing._case import SCHEMAS, Case, OpCase, ops_of
 from tenplug.testing._catalogue import CASES, SECTIONS
 from tenplug.testing._monitor import NOT_OFFERED, Tally
 from tenplug.testing._runner import Failure, Outcome
@@ -46,7 +46,7 @@ def report(
     for case in cases:
         if isinstance(case, OpCase):
             tally.add(outcomes[case].tally)
-    listed = {*named_ops} or {op for case in cases if isinstance(case, OpCase) for op in case.ops}
+    listed = {*named_ops} or {op for case in cases for op in ops_of(case)}
     culprits = {failure.culprit for failure in failures}
     device = backend.devices[index]
     return {

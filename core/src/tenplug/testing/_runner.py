@@ -9,13 +9,13 @@ import unittest
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from unittest import mock
 
 import tenplug as tp
 from tenplug.testing._audit import Auditor
-from tenplug.testing._case import SCHEMAS, Case, OpCase, Scenario
+from tenplug.testing._case import Case, OpCase, Scenario, ops_of
 from tenplug.testing._guards import guarded
 from tenplug.testing._inputs import LARGE
+from tenplug.testing._mode_cases import matmul_precision
 from tenplug.testing._monitor import LAUNCHING, Monitor, Tally
 from tenplug.testing._tolerance import Wrong
 from tenplug.testing._trials import FULL, trials
@@ -74,7 +74,7 @@ def run(
     outcome = Outcome()
     monitor = Monitor(device, outcome.tally, progress.op)
     monitor.patient = isinstance(case, OpCase)  # Waiting would hide what streams get wrong.
-    with device, tp.enable_grad(), mock.patch.dict(os.environ, TENPLUG_FALLBACK="allow"):
+    with device, tp.enable_grad(), matmul_precision("highest"), _fallbacks_allowed():
         for each in _passes(case, depth, only):
             progress.trial(each.label)
             outcome.tally.trials += 1
@@ -90,9 +90,22 @@ def run(
     return outcome, None
 
 
+@contextlib.contextmanager
+def _fallbacks_allowed() -> Iterator[None]:
+    variable = "TENPLUG_FALLBACK"
+    before, os.environ[variable] = os.environ.get(variable), "allow"
+    try:
+        yield
+    finally:
+        del os.environ[variable]
+        os.environ.update({} if before is None else {variable: before})
+
+
 def _passes(case: Case, depth: str, only: str | None) -> Iterator[_Pass]:
     if isinstance(case, Scenario) and only is None:
         yield _Pass("", case.function, guarded=False)
+        if case.guarded:
+            yield _Pass("", case.function, guarded=True)
         return
     chosen = trials(case, depth if only is None else FULL) if isinstance(case, OpCase) else []
     chosen = [trial for trial in chosen if only in (None, str(trial))]
@@ -139,12 +152,12 @@ def _blame(case: Case, each: _Pass, monitor: Monitor, error: Exception) -> tuple
 
 def suspect(case: Case, tally: Tally, message: str) -> str:
     """Return the likeliest culprit, where no single launch has been caught in the act."""
-    if not isinstance(case, OpCase):
+    if case.section != "ops":
         return case.section
     launched = [op for op, _, route in tally.routes if route in (*LAUNCHING, "widened")]
     backward = "gradient" in message
-    own = sorted(case.ops, key=lambda op: (op not in launched, ("backward" in op) != backward))
-    return next(iter([*own, *(op for op in launched if op in SCHEMAS)]), "hal")
+    own = sorted(ops_of(case), key=lambda op: (op not in launched, ("backward" in op) != backward))
+    return next(iter([*own, *launched]), "hal")
 
 
 def _summary(error: Exception) -> str:

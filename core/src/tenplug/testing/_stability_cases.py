@@ -79,16 +79,27 @@ _BLANKED = [[Arg((5, 10), then=_blanked)], [Arg((3, 1031), then=_blanked)]]
 
 CASES = [
     *(_saturated(name, *functions) for name, functions in ACTIVATIONS.items()),
-    *(_forward(f"{name} with its statistics", *pair, [[(5, 3, 67)]]) for name, *pair in _NORMS),
+    *(
+        _forward(f"{name} with its statistics", function, expected, [[(5, 3, 67)]])
+        for name, function, expected in _NORMS
+    ),
     # The mean of the squares less the square of the mean is all rounding error here.
     *(
-        _forward(f"{name} far from 0", *pair, [[Arg((5, 3, 67), 3000, 3003)]], [tp.float32])
-        for name, *pair in _NORMS[:2]
+        _forward(
+            f"{name} far from 0", function, expected, [[Arg((5, 3, 67), 3000, 3003)]], [tp.float32]
+        )
+        for name, function, expected in _NORMS[:2]
     ),
     # The squares of these do not fit half precision.
     *(
-        _forward(f"{name} of large values", *pair, [[Arg((5, 3, 67), -900, 900)]], [tp.float16])
-        for name, *pair in _NORMS
+        _forward(
+            f"{name} of large values",
+            function,
+            expected,
+            [[Arg((5, 3, 67), -900, 900)]],
+            [tp.float16],
+        )
+        for name, function, expected in _NORMS
     ),
     OpCase(
         "softmax with -inf", F.softmax, lambda x: np.exp(log_softmax(x)), _BLANKED, [tp.float32]

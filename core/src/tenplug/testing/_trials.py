@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import tenplug as tp
 from tenplug.plugin import DType
-from tenplug.testing._case import SCHEMAS, Arg, OpCase, Shape
+from tenplug.testing._case import SCHEMAS, Accuracy, Arg, OpCase, Shape, ops_of
 from tenplug.testing._inputs import LARGE, LAYOUTS
 
 DEPTHS = QUICK, STANDARD, FULL = "quick", "standard", "full"
@@ -87,7 +87,8 @@ def _is_redundant(trial: Trial) -> bool:
 
 def _standard(case: OpCase, full: list[Trial], main: DType) -> Iterator[Trial]:
     """Try everything in the main dtype, and the others where their kernels are likely to differ."""
-    elementwise = all(SCHEMAS[op].elementwise for op in case.ops)
+    elementwise = case.accuracy is Accuracy.POINTWISE and not ops_of(case)
+    elementwise |= {SCHEMAS[op].elementwise for op in ops_of(case)} == {True}
     typical = max((trial.size for trial in full if trial.size <= LARGE), default=0)
     for trial in full:
         plain, ragged = trial.layout == "contiguous", trial.size == typical
