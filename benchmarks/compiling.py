@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import importlib
-import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ import numpy as np
 
 from benchmarks.libraries import training_step
 from benchmarks.rows import Row
+from benchmarks.timing import in_new_process
 
 MODELS = {
     "mlp": "MLP step",
@@ -29,11 +28,6 @@ MODELS = {
 }
 BLOCKS = 40
 """The length of the shorter graph whose compile time is compared, at about 30 nodes a block."""
-
-
-def _in_new_process(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def _published(name: str, xp: Any, batch: int = 1) -> tuple[Any, list[Any]]:
@@ -86,7 +80,7 @@ def _first_call(library: str, name: str) -> float:
 
 def first_calls() -> Iterator[Row]:
     for name, title in MODELS.items():
-        ours, theirs = (_in_new_process(_first_call, each, name) for each in ("tenplug", "torch"))
+        ours, theirs = (in_new_process(_first_call, each, name) for each in ("tenplug", "torch"))
         yield Row(f"extra time of the first call: {title}", ours, "torch.compile", theirs, 0.1, 1)
 
 
@@ -107,7 +101,7 @@ def _peaks() -> list[int]:
 
 
 def activations() -> Iterator[Row]:
-    compiled, eager = _in_new_process(_peaks)
+    compiled, eager = in_new_process(_peaks)
     title = "peak activation memory of compiled ResNet-50, batch 8"
     yield Row(title, compiled, "eager tenplug", eager, 1.0, in_bytes=True)
 
@@ -136,7 +130,7 @@ def _compile_times() -> list[float]:
 
 
 def growth() -> Iterator[Row]:
-    long, short = _in_new_process(_compile_times)
+    long, short = in_new_process(_compile_times)
     yield Row("compile time of a graph ten times as long", long, "the short one", short, 11)
 
 

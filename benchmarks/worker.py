@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import multiprocessing
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from benchmarks.libraries import LIBRARIES
+from benchmarks.workloads import Workload
+
+Load = Callable[[str], list[Workload]]
+"""Sets a case up in each of a library's settings."""
 
 CHECKED_RUNS = 3
 """A training step's third loss depends on two updates, so it checks the gradients and Adam too."""
 
 
-def _serve(library: str, connection: Connection) -> None:
-    workloads = []
+def _serve(load: Load, connection: Connection) -> None:
+    workloads: list[Workload] = []
     while True:
         try:
             request = connection.recv()
@@ -22,7 +26,8 @@ def _serve(library: str, connection: Connection) -> None:
             return
         match request:
             case "load", name:
-                workloads = LIBRARIES[library](name)
+                workloads.clear()  # The two cases might not fit in memory together.
+                workloads += load(name)
                 connection.send([each.fetch(each.run(CHECKED_RUNS)) for each in workloads])
             case "time", setting, count:
                 workloads[setting].run(max(1, count // 10))  # Wake the threads, refill the caches.
@@ -32,10 +37,10 @@ def _serve(library: str, connection: Connection) -> None:
 
 
 class Worker:
-    def __init__(self, library: str) -> None:
+    def __init__(self, load: Load) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(library, theirs), daemon=True)
+        self._process = context.Process(target=_serve, args=(load, theirs), daemon=True)
         self._process.start()
         theirs.close()
 

@@ -30,6 +30,9 @@ target_include_directories(_native PRIVATE csrc include)
 target_include_directories(_native SYSTEM PRIVATE ${CUDA_INCLUDE})
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_link_libraries(_native PRIVATE pybind11::headers Threads::Threads ${CMAKE_DL_LIBS})
+# Most of the time goes into pybind11's headers, so these are compiled as one file.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${sources} csrc/libraries/bindings.cpp PROPERTIES UNITY_GROUP plugin)
 include(csrc/libraries/libraries.cmake)
 
 # The standard library's templates stay visible whatever the preset says.

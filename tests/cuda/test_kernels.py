@@ -41,7 +41,9 @@ def test_axes_that_cannot_be_merged_get_the_wide_nest():
     a = normal(*[3] * 8)
     picks, order = (slice(None, None, -2),) * 8, (3, 1, 7, 0, 5, 2, 6, 4)
     x = tp.asarray(a)[picks]
-    np.testing.assert_array_equal((x + x.permute(order)).numpy(), a[picks] + a[picks].transpose(order))
+    np.testing.assert_array_equal(
+        (x + x.permute(order)).numpy(), a[picks] + a[picks].transpose(order)
+    )
     close(x.sum((0, 1, 2, 4, 5, 6, 7)), a[picks].sum((0, 1, 2, 4, 5, 6, 7), np.float64))
 
 

@@ -6,7 +6,9 @@
 
 #include "python/bindings.h"
 #include "runtime/kernel.h"
+#include "runtime/replay.h"
 #include "tenplug/launch.h"
+#include "tenplug/schedule.h"
 
 namespace py = pybind11;
 
@@ -14,7 +16,6 @@ namespace tenplug::cuda {
 namespace {
 
 using Arguments = tenplug::Arguments<Block>;
-using Steps = std::vector<std::shared_ptr<Step>>;
 
 // Runs `work`, which queues work on the buffers among `arguments`, and keeps their records.
 template <class Work>
@@ -32,25 +33,23 @@ void queue_on(Stream& stream, Arguments arguments, const Work& work) {
   work();
 }
 
+uint64_t word_of(const Argument<Block>& argument) {
+  return argument.slot == Slot::kFloat ? std::bit_cast<uint32_t>(argument.single)
+                                       : argument.integer;
+}
+
 std::array<uint64_t, kMaxArguments> words_of(Arguments arguments) {
   std::array<uint64_t, kMaxArguments> words;
-  std::ranges::transform(arguments, words.begin(), [](const Argument<Block>& argument) {
-    return argument.slot == Slot::kFloat ? std::bit_cast<uint32_t>(argument.single)
-                                         : argument.integer;
-  });
+  std::ranges::transform(arguments, words.begin(), word_of);
   return words;
 }
 
 struct Submit {
   Steps steps;
 
-  void enqueue(Stream& stream, Words words) const {
-    for (const auto& step : steps) stream.device.with_room([&] { step->enqueue(stream, words); });
-  }
-
   void operator()(PyObject* queue, Arguments arguments) const {
     Stream& stream = stream_from(queue);
-    queue_on(stream, arguments, [&] { enqueue(stream, words_of(arguments).data()); });
+    queue_on(stream, arguments, [&] { enqueue_steps(steps, stream, words_of(arguments).data()); });
   }
 
   const KernelStep* only_kernel() const {
@@ -64,6 +63,32 @@ py::object new_launch(std::string signature, py::iterable steps) {
   Submit submit;
   for (py::handle step : steps) submit.steps.push_back(step.cast<std::shared_ptr<Step>>());
   return steal(Launch::create(std::move(submit), std::move(signature)));
+}
+
+struct SubmitReplay {
+  std::shared_ptr<Replay> replay;
+
+  void operator()(PyObject* queue, Arguments buffers) const {
+    Stream& stream = stream_from(queue);
+    std::vector<uint64_t> addresses(buffers.size());
+    std::ranges::transform(buffers, addresses.begin(), word_of);
+    queue_on(stream, buffers, [&] { replay->enqueue(stream, addresses); });
+  }
+};
+
+using ReplayLaunch = tenplug::Launch<Block, SubmitReplay>;
+
+py::object new_replay(py::handle steps) {
+  const Schedule<Block, Submit> schedule(steps.ptr());
+  std::vector<Replay::Command> commands;
+  for (const auto& [submit, places] : schedule.steps) {
+    auto& operands = commands.emplace_back(Replay::Command{submit.steps, {}}).operands;
+    for (const auto& [buffer, offset, constant] : places) {
+      operands.push_back({buffer, buffer < 0 ? static_cast<int64_t>(word_of(constant)) : offset});
+    }
+  }
+  const SubmitReplay submit = {std::make_shared<Replay>(std::move(commands))};
+  return steal(ReplayLaunch::create_replay(submit, schedule.signature));
 }
 
 // Each of `fields` is an integer, or an operand that is looked up at each launch.
@@ -109,7 +134,7 @@ void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
     batches[function] = batch_of(function->body).cast<std::shared_ptr<Function>>();
   }
   queue_on(stream, arguments, [&] {
-    for (const auto& [submit, values] : alone) submit->enqueue(stream, values);
+    for (const auto& [submit, values] : alone) enqueue_steps(submit->steps, stream, values);
     for (const auto& [function, alike] : jobs) enqueue_merged(stream, *batches[function], alike);
   });
 }
@@ -118,6 +143,7 @@ void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
 
 void bind_launches(py::module_& module) {
   module.attr("Launch") = steal(Launch::define("tenplug_cuda.Launch"));
+  module.attr("Replay") = steal(ReplayLaunch::define("tenplug_cuda.Replay"));
   module.attr("FAULT") = KernelStep::kFault;
   py::class_<Step, std::shared_ptr<Step>>(module, "Step", py::module_local());
   py::class_<Function, std::shared_ptr<Function>>(module, "Function", py::module_local())
@@ -126,11 +152,12 @@ void bind_launches(py::module_& module) {
       }));
 
   module.def("kernel_step", kernel_step).def("origin_number", origin_number);
-  module.def("unless_same",
-             [](py::handle from, py::handle to, std::shared_ptr<Step> copy) -> std::shared_ptr<Step> {
-               return std::make_shared<UnlessSame>(operand_from(from), operand_from(to), copy);
-             });
-  module.def("launch", new_launch).def("launch_all", launch_all);
+  module.def(
+      "unless_same",
+      [](py::handle from, py::handle to, std::shared_ptr<Step> copy) -> std::shared_ptr<Step> {
+        return std::make_shared<UnlessSame>(operand_from(from), operand_from(to), copy);
+      });
+  module.def("launch", new_launch).def("launch_all", launch_all).def("replay", new_replay);
   module.def("device_of", [](py::handle stream) { return stream_from(stream).device.index; });
 }
 

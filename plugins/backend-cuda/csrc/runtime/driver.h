@@ -22,6 +22,8 @@
   X(cuStreamWaitEvent)                                                                     \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery)                      \
   X(cuEventSynchronize) X(cuEventElapsedTime)                                              \
+  X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiate) X(cuGraphLaunch)     \
+  X(cuGraphDestroy) X(cuGraphExecDestroy)                                                  \
   X(cuModuleLoadData) X(cuModuleGetFunction) X(cuFuncGetParamInfo) X(cuLaunchKernel)
 // clang-format on
 

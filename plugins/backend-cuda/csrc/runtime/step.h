@@ -3,6 +3,8 @@
 
 #include <bit>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "runtime/stream.h"
 
@@ -31,5 +33,9 @@ class Step {
   // NoRoom must have queued nothing, because it is tried again.
   virtual void enqueue(Stream& stream, Words words) const = 0;
 };
+
+using Steps = std::vector<std::shared_ptr<Step>>;
+
+void enqueue_steps(const Steps& steps, Stream& stream, Words words);
 
 }  // namespace tenplug::cuda

@@ -6,8 +6,13 @@
 
 namespace tenplug::cuda {
 
-Stream::Stream(Device& device, Context& context, CUstream handle, int priority)
-    : device(device), context(context), handle(handle), priority(priority), staging(handle) {
+Stream::Stream(Device& device, Context& context, CUstream handle, int priority, Fault fault)
+    : device(device),
+      context(context),
+      handle(handle),
+      priority(priority),
+      fault(fault),
+      staging(handle) {
   TENPLUG_CU(cuEventCreate, &marker_, CU_EVENT_DISABLE_TIMING);
 }
 
@@ -51,6 +56,15 @@ void Stream::synchronize() {
   note_finished(last);
   raise_errors();
   if (issued_ == last && upstream_.size() == followed) upstream_.clear();
+}
+
+Stream& Stream::recorder() {
+  if (!recorder_) {
+    CUstream created;
+    TENPLUG_CU(cuStreamCreateWithPriority, &created, CU_STREAM_NON_BLOCKING, priority);
+    recorder_ = std::make_unique<Stream>(device, context, created, priority, fault);
+  }
+  return *recorder_;
 }
 
 void Stream::raise_errors() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "runtime/context.h"
@@ -20,7 +21,7 @@ using Ticket = uint64_t;
 class Stream {
  public:
   // The context must be current.
-  Stream(Device& device, Context& context, CUstream handle, int priority);
+  Stream(Device& device, Context& context, CUstream handle, int priority, Fault fault = {});
 
   Device& device;
   Context& context;
@@ -43,6 +44,10 @@ class Stream {
   // Waits without the GIL, then raises the errors of the work that it waited for.
   void synchronize();
 
+  // Returns the stream that graphs for this one are recorded on, which the legacy stream cannot be.
+  // The two share their fault record. The context must be current.
+  Stream& recorder();
+
  private:
   friend Event;
 
@@ -58,6 +63,8 @@ class Stream {
 
   // The streams that this one has waited for, whose errors it therefore reports.
   std::vector<Stream*> upstream_;
+
+  std::unique_ptr<Stream> recorder_;
 };
 
 // A point in a stream.

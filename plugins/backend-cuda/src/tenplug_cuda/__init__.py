@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tenplug.plugin import BackendInfo, Hal, Prepare, hookimpl
+from tenplug.plugin import BackendInfo, Graphs, Hal, Prepare, hookimpl
 from tenplug_cuda import _libraries, _preflight
 
 __version__ = "0.1.0"
@@ -49,3 +49,10 @@ def tenplug_nn() -> Mapping[str, Prepare]:
     from tenplug_cuda._tables import NN_OPS
 
     return NN_OPS
+
+
+@hookimpl
+def tenplug_graph() -> Graphs:
+    from tenplug_cuda._graphs import CudaGraphs
+
+    return CudaGraphs()

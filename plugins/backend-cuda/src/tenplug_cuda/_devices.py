@@ -62,5 +62,5 @@ def load_driver() -> tuple[int, int]:
 def properties(index: int) -> Properties:
     """Describe a device. This starts the driver, but makes no context."""
     found = _native.properties(index)
-    flags = {name: bool(value) for name, value in found.items() if name.startswith("is_")}
-    return Properties(**found | flags)
+    found.update({name: bool(value) for name, value in found.items() if name.startswith("is_")})
+    return Properties(**found)

@@ -48,7 +48,11 @@ def _transpose(recipe: Recipe, source: View, target: View) -> bool:
     """Add a tiled copy if the fastest axes of the two differ, and return whether they do."""
     down, *others = nest(target.shape, [source.strides, target.strides], lead=1).axes
     across = next((axis for axis in others if abs(axis.strides[0]) == 1), None)
-    if not across or abs(down.strides[0]) <= 1 or min(down.size, across.size) < _NARROWEST_TRANSPOSE:
+    if (
+        not across
+        or abs(down.strides[0]) <= 1
+        or min(down.size, across.size) < _NARROWEST_TRANSPOSE
+    ):
         return False
 
     def tiled(axis: Axis, *counts: int) -> Axis:

@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import os
 from functools import cache
+from pathlib import Path
 
 from tenplug.plugin import cache_folder
 from tenplug_cuda import _native
@@ -26,7 +27,7 @@ def function(device: int, body: str) -> _native.Function:
     source, architecture = source_of(body), properties(device).architecture
     key = _digest(repr((source, architecture, _toolchain())).encode()).hex()
     folder = cache_folder("cuda")
-    path = folder and f"{folder}/{body.partition('<')[0]}-{key}"
+    path = Path(folder, f"{body.partition('<')[0]}-{key}") if folder else None
     if path and (image := _read(path)):
         # Should the driver refuse it, compiling afresh either mends that or fails for a reason.
         with contextlib.suppress(_native.DriverError):
@@ -47,7 +48,7 @@ def _toolchain() -> object:
     """Return what tells one compiler from another, without loading it."""
     for folder in search_path():
         with contextlib.suppress(OSError):
-            found = os.stat(f"{folder}/libnvrtc.so.13")
+            found = Path(folder, "libnvrtc.so.13").stat()
             return OPTIONS, load_driver(), found.st_size, found.st_mtime_ns
     return OPTIONS, load_driver()
 
@@ -58,9 +59,9 @@ def _digest(data: bytes) -> bytes:
 
 # A file holds the digest of the rest, the symbol, a zero byte and the code. The driver trusts the
 # sizes within an image, so one that is cut short must never reach it.
-def _read(path: str) -> Image | None:
+def _read(path: Path) -> Image | None:
     try:
-        with open(path, "rb") as file:
+        with path.open("rb") as file:
             digest, content = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
@@ -68,15 +69,14 @@ def _read(path: str) -> Image | None:
     return Image(code, symbol.decode()) if digest == _digest(content) else None
 
 
-def _write(path: str, image: Image) -> None:
+def _write(path: Path, image: Image) -> None:
     """Store an image if that is possible: a cache that cannot be written only costs time."""
     content = image.symbol.encode() + b"\0" + image.code
-    draft = f"{path}.{os.urandom(8).hex()}"
+    draft = path.with_suffix(f".{os.urandom(8).hex()}")
     try:
-        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-        with open(draft, "xb") as file:
-            file.write(_digest(content) + content)
-        os.replace(draft, path)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.write_bytes(_digest(content) + content)
+        draft.replace(path)
     except OSError:
         with contextlib.suppress(OSError):
-            os.remove(draft)
+            draft.unlink()

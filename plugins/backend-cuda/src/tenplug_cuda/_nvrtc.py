@@ -58,7 +58,13 @@ class Nvrtc:
         program, symbol = c_void_p(), c_char_p()
         texts, names = _strings(*headers.values()), _strings(*headers)
         self._call(
-            "CreateProgram", byref(program), source.encode(), b"kernel.cu", len(headers), texts, names
+            "CreateProgram",
+            byref(program),
+            source.encode(),
+            b"kernel.cu",
+            len(headers),
+            texts,
+            names,
         )
         try:
             self._call("AddNameExpression", program, kernel.encode())

@@ -25,7 +25,8 @@ def linear(call: Call) -> Prepared:
     recipe = Recipe(call)
     x, weight, *bias, out = recipe.views
     transposed = weight.over(weight.shape[::-1], weight.strides[::-1])
-    _multiply(recipe, x, transposed, recipe.lay_out(*bias) if bias else None, recipe.lay_out(out))
+    vector = recipe.lay_out(bias[0]) if bias else None
+    _multiply(recipe, x, transposed, vector, recipe.lay_out(out))
     return recipe.finish()
 
 

@@ -160,7 +160,7 @@ def number_slot(dtype: DType) -> str:
 
 def _views(specs: Sequence[Spec | None], first: int) -> list[View | None]:
     return [
-        x and View(Operand(position), x.dtype, x.shape, x.strides, x.number)
+        View(Operand(position), x.dtype, x.shape, x.strides, x.number) if x else None
         for position, x in enumerate(specs, first)
     ]
 

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenplug.plugin import Call, Prepared, dense_strides
-from tenplug_cuda._nest import Nest, divisor, inputs, lanes, lines, nest, power_of_two, replaced, rows
+from tenplug_cuda._nest import (
+    Nest,
+    divisor,
+    inputs,
+    lanes,
+    lines,
+    nest,
+    power_of_two,
+    replaced,
+    rows,
+)
 from tenplug_cuda._recipe import THREADS, Field, Recipe, View, ceil_div, widened
 
 _FORMULAS = {"sum": "Add", "prod": "Multiply", "max": "Maximum", "min": "Minimum"}

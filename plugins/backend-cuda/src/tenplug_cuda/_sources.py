@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-_FOLDER = f"{os.path.dirname(__file__)}/kernels"
+_FOLDER = Path(__file__).with_name("kernels")
 
 
 class Source(NamedTuple):
@@ -33,11 +33,7 @@ def source_of(body: str) -> Source:
 
 @cache
 def _headers() -> dict[str, str]:
-    texts = {}
-    for name in sorted(os.listdir(_FOLDER)):
-        with open(f"{_FOLDER}/{name}", encoding="utf-8") as file:
-            texts[name] = file.read()
-    return texts
+    return {path.name: path.read_text("utf-8") for path in _FOLDER.glob("*.cuh")}
 
 
 @cache

@@ -1,4 +1,5 @@
-// Batch normalisation: a reduction finds a few coefficients for each channel, and a map applies them.
+// Batch normalisation: a reduction finds a few coefficients for each channel, and a map applies
+// them.
 #pragma once
 
 #include "maths.cuh"

@@ -89,7 +89,8 @@ struct AttendChunks {
     for (int64 i = 0; i < depth; i += L) {
       const int count = least<int64>(L, depth - i);
       const auto q = load<L>(query + place[0] + i * query_step, query_step, count);
-      const auto k = load<L>(key + place[1] + position * key_stride + i * key_step, key_step, count);
+      const auto k =
+          load<L>(key + place[1] + position * key_stride + i * key_step, key_step, count);
       TENPLUG_EACH_LANE(j, L) if (j < count) dot = multiply_add(q[j], k[j], dot);
     }
     return dot * W(scale) + (mask ? widen(mask[place[3] + position * mask_step]) : 0);

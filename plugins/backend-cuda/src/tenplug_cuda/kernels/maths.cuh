@@ -3,10 +3,10 @@
 
 #include "types.cuh"
 
-#define TENPLUG_UNARY(name)                                  \
+#define TENPLUG_UNARY(name)                               \
   inline float32 name(float32 x) { return ::name##f(x); } \
   inline float64 name(float64 x) { return ::name(x); }
-#define TENPLUG_BINARY(name)                                               \
+#define TENPLUG_BINARY(name)                                            \
   inline float32 name(float32 a, float32 b) { return ::name##f(a, b); } \
   inline float64 name(float64 a, float64 b) { return ::name(a, b); }
 

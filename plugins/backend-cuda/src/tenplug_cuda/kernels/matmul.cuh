@@ -1,4 +1,5 @@
-// A tiled matrix product for any dtype and strides: the integers, and whatever cuBLASLt does not take.
+// A tiled matrix product for any dtype and strides: the integers, and whatever cuBLASLt does not
+// take.
 #pragma once
 
 #include "launch.cuh"

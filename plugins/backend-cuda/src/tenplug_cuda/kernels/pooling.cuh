@@ -43,7 +43,8 @@ struct Windows {
       const int64 y = Backward ? down.window(row, i) : down.position(row, i);
       for (int64 j = 0; y >= 0 && j < across.kernel; ++j) {
         const int64 x = Backward ? across.window(column, j) : across.position(column, j);
-        if (x >= 0) visit(static_cast<int32>(i * across.kernel + j), y * down.step + x * across.step);
+        if (x >= 0)
+          visit(static_cast<int32>(i * across.kernel + j), y * down.step + x * across.step);
       }
     }
   }

@@ -1,5 +1,6 @@
 // Running sums and products. A thread walks one chunk of a line. A line of several chunks takes
-// two walks: the first finds their totals, which are scanned in turn and give the second its starts.
+// two walks: the first finds their totals, which are scanned in turn and give the second its
+// starts.
 #pragma once
 
 #include "reduce.cuh"

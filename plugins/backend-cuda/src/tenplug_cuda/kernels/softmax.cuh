@@ -113,8 +113,8 @@ struct CrossEntropy {
       const auto mass = mass_of(row, logits);
       if (!row.leads()) return;
       const int64 target = targets.of(row);
-      out[row.index] = cast<T>(
-          target < 0 ? 0 : mass.peak - widen(logits[row.start + target]) + log(mass.total));
+      out[row.index] =
+          cast<T>(target < 0 ? 0 : mass.peak - widen(logits[row.start + target]) + log(mass.total));
     });
   }
 };
