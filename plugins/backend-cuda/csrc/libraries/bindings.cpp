@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "libraries/cublas.h"
+#include "libraries/cudnn_plans.h"
 
 namespace py = pybind11;
 
@@ -80,8 +81,60 @@ void bind_cublas(py::module_& module) {
   });
 }
 
+cudnn::Kind kind_of(const std::string& op) {
+  if (op == "conv2d") return cudnn::Kind::kConvolution;
+  if (op == "conv2d_backward_input") return cudnn::Kind::kConvolutionInput;
+  if (op == "conv2d_backward_weight") return cudnn::Kind::kConvolutionWeight;
+  if (op == "attention") return cudnn::Kind::kAttention;
+  if (op == "attention_backward") return cudnn::Kind::kAttentionBackward;
+  throw std::invalid_argument("cuDNN has no graph for " + op + ".");
+}
+
+// Reads a `_cudnn_plans.Problem`.
+cudnn::Problem problem_from(py::handle x) {
+  using Sizes = std::vector<int64_t>;
+  std::vector<cudnn::Tensor> tensors;
+  for (const auto& [shape, strides] : field<std::vector<std::pair<Sizes, Sizes>>>(x, "tensors")) {
+    tensors.push_back({shape, strides});
+  }
+  return {kind_of(field<std::string>(x, "op")),
+          precision_named(field<std::string>(x, "dtype")),
+          std::move(tensors),
+          field<bool>(x, "tf32"),
+          field<bool>(x, "deterministic"),
+          field<bool>(x, "may_compile"),
+          field<Sizes>(x, "stride"),
+          field<Sizes>(x, "padding"),
+          field<Sizes>(x, "dilation"),
+          field<bool>(x, "causal"),
+          field<bool>(x, "masked"),
+          field<bool>(x, "padded")};
+}
+
+void bind_cudnn(py::module_& module) {
+  using cudnn::Plan;
+  py::register_local_exception<cudnn::BuildError>(module, "CudnnBuildError", PyExc_RuntimeError);
+  module.def("load_cudnn", [](uintptr_t library) { cudnn::load(as_pointer(library)); });
+  module.def("load_cuda_runtime",
+             [](uintptr_t library) { cudnn::load_runtime(as_pointer(library)); });
+  py::class_<Plan, std::shared_ptr<Plan>>(module, "CudnnPlan", py::module_local())
+      .def_property_readonly("scratch", &Plan::scratch_bytes)
+      .def("step", [](std::shared_ptr<Plan> plan, py::iterable tensors, py::handle scale,
+                      py::handle scratch) {
+        cudnn::Operands operands{{}, operand_from(scale), operand_from(scratch)};
+        for (py::handle tensor : tensors) operands.tensors.push_back(operand_from(tensor));
+        return new_step(plan, std::move(operands));
+      });
+  module.def("plan_graph", [](int device, py::handle problem) {
+    return cudnn::plan(Device::open(device), problem_from(problem));
+  });
+}
+
 }  // namespace
 
-void bind_libraries(py::module_& module) { bind_cublas(module); }
+void bind_libraries(py::module_& module) {
+  bind_cublas(module);
+  bind_cudnn(module);
+}
 
 }  // namespace tenplug::cuda

@@ -13,7 +13,14 @@ from typing import Literal, NamedTuple
 from tenplug.plugin import Call, Prepared
 from tenplug_cuda import _native
 from tenplug_cuda._devices import properties
-from tenplug_cuda._library_calls import ALIGNMENT, LARGEST, OptionalLibrary, alignment, copied
+from tenplug_cuda._library_calls import (
+    LARGEST,
+    OptionalLibrary,
+    alignment,
+    copied,
+    is_aligned,
+    is_dense,
+)
 from tenplug_cuda._recipe import Recipe, View
 
 Activation = Literal["relu", "gelu_tanh"]
@@ -90,7 +97,7 @@ def multiply(
     """
     if not out.dtype.floating or max(*a.shape[-2:], b.shape[-1]) > LARGEST or not _LIBRARY.load():
         return False
-    if bias and (bias.strides != (1,) or alignment(recipe, bias) < ALIGNMENT):
+    if bias and (not is_dense(bias) or not is_aligned(recipe, bias)):
         bias = copied(recipe, bias)
     views, axes = _batched(recipe, _readable(recipe, a), _readable(recipe, b), out)
     *looped, batch = axes

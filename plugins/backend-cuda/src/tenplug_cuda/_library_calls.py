@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -84,12 +85,24 @@ def alignment(recipe: Recipe, view: View) -> int:
     """Return the bytes, up to 16, that the address of a view's first element is a multiple of."""
     assert view.at is not None
     specs = (*recipe.call.inputs, *recipe.call.outputs)
-    for spec, given in zip(specs, (*recipe.inputs, *recipe.outputs), strict=True):
-        if spec and given and given.at and given.at.position == view.at.position:
-            # Where the strides were changed, the launch gets a fresh tensor.
-            if not spec.aligned and spec.has_strides(given.strides):
-                return view.dtype.itemsize
-    return ALIGNMENT if view.at.offset % ALIGNMENT == 0 else view.at.offset & -view.at.offset
+    unaligned = [
+        given.at.position
+        for spec, given in zip(specs, (*recipe.inputs, *recipe.outputs), strict=True)
+        # Where the strides were changed, the launch gets a fresh tensor.
+        if spec and given and given.at and not spec.aligned and spec.has_strides(given.strides)
+    ]
+    start = view.dtype.itemsize if view.at.position in unaligned else ALIGNMENT
+    return math.gcd(start, view.at.offset)
+
+
+def is_aligned(recipe: Recipe, view: View) -> bool:
+    return alignment(recipe, view) == ALIGNMENT
+
+
+def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
+    """Return whether `view.dense(order)` has each element where `view` has it."""
+    steps = zip(view.shape, view.strides, view.dense(order).strides, strict=True)
+    return all(size == 1 or stride == wanted for size, stride, wanted in steps)
 
 
 def copied(recipe: Recipe, view: View, order: Sequence[int] | None = None) -> View:
