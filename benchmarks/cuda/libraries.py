@@ -120,7 +120,8 @@ class Library:
         elif name == "resnet":
             x = self._tensor(rng.standard_normal(self.sizes.images, np.float32))
             y = self._tensor(rng.integers(0, 1000, len(x)))
-            model, x = (each.to(memory_format=xp.channels_last) for each in (model, x))
+            if not self.ours:  # tenplug's convolutions choose this layout by themselves.
+                model, x = (each.to(memory_format=xp.channels_last) for each in (model, x))
         else:
             x, y = map(self._tensor, rng.integers(0, self.sizes.gpt2[0], (2, *self.sizes.tokens)))
         captured = name == "mlp" and self.device == "cuda"
