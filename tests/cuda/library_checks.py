@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import os
 
 import numpy as np
 
@@ -11,13 +13,19 @@ from tenplug import hal
 FLOATS = [tp.float16, tp.bfloat16, tp.float32, tp.float64]
 HALVES = FLOATS[:2]
 
-_rng = np.random.default_rng(0)
 # Of the largest expected value: two roundings in half precision, and a short sum in the others.
 _TOLERANCES = {tp.float16: 2**-9, tp.bfloat16: 2**-6, tp.float32: 2e-6, tp.float64: 1e-14}
 
 
+@functools.cache
+def _generator(test):
+    """Return a test's own, so that its numbers do not depend on which others have run."""
+    return np.random.default_rng(0)
+
+
 def normal(*shape, dtype=tp.float32):
-    return tp.asarray(_rng.standard_normal(shape), dtype=dtype, device="cpu").to("cuda")
+    values = _generator(os.environ["PYTEST_CURRENT_TEST"]).standard_normal(shape)
+    return tp.asarray(values, dtype=dtype, device="cpu").to("cuda")
 
 
 def unaligned(x):
@@ -32,7 +40,7 @@ def exact(x):
 
 
 def close(x, expected):
-    tolerance = _TOLERANCES[x.dtype] * np.abs(expected).max()
+    tolerance = _TOLERANCES[x.dtype] * np.abs(expected).max(initial=1)
     np.testing.assert_allclose(exact(x), expected, 0, tolerance, equal_nan=False)
 
 

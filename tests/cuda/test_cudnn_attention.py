@@ -119,7 +119,7 @@ def test_rows_that_cudnn_cannot_be_trusted_with(causal, deterministic):
 
 
 def test_redone_rows_of_the_greatest_width_over_many_keys():
-    inputs = tensors(9, 300, heads=(1, 1), depth=128, width=128)
+    inputs = tensors(9, 300, heads=(1, 1), depth=256, width=256)
     check_attention(*inputs, scale=-0.1)
 
 

@@ -54,7 +54,9 @@ def adapter(tmp_path_factory):
     source = Path(standin.__file__).with_name("libraries") / "deviceless.cpp"
     includes = [f"-isystem{folder}" for folder in nvidia_folders("include")]
     flags = ["-shared", "-fPIC", f"-Wl,-soname,{built.name},-Bsymbolic"]
-    subprocess.run(["g++", *flags, *includes, source, f"-o{built}"], check=True)
+    cublas = Path(real("libcublasLt.so.13"))
+    flags += [f"-Wl,--no-as-needed,-rpath,{cublas.parent}", cublas]
+    subprocess.run(["g++", *includes, source, *flags, f"-o{built}"], check=True)
     return str(built)
 
 
@@ -169,6 +171,20 @@ def test_the_kernels_of_attention_compile_unless_they_cannot_be_had(problems_of,
     problems = problems_of(attentions(tp.bfloat16, (8, 12, 1024, 64), 1024, causal=True))
     impossible = problems[0]._replace(dtype="float64")
     assert declined([*problems, impossible], [90], build=True) == [f"90 {impossible}"]
+
+
+def test_cublas_accepts_the_descriptors(playing, adapter):
+    playing(f"""
+        from tenplug_cuda import _native
+        from tenplug_cuda._cublas import Matrix, Product
+        tp.zeros(1)
+        _native.load_cublas(ctypes.CDLL({adapter!r})._handle)
+        a, x = Matrix(5, 5, 7, 0, 2, True), Matrix(5, 5, 7, 35, 2, False)
+        for dtype in {list(map(str, FLOATS))}:
+            for activation in None, "relu", "gelu_tanh":
+                product = Product(dtype, True, 3, a, x, x, True, activation)
+                assert _native.plan_product(0, product, 1 << 20) is None
+    """)
 
 
 def test_the_libraries_have_every_symbol_and_a_version_that_is_accepted(playing):

@@ -120,11 +120,11 @@ def multiply(
         product = Product(out.dtype.name, tf32, count, left, right, result, bool(bias), activation)
         if (plan := _plan(recipe.call.device.index, product)) is None:
             return False
-        pieces.append((plan, b.at, a.at, out.at))
+        pieces.append((plan, (b.at, a.at, out.at)))
 
-    needed = max(plan.scratch for plan, *_ in pieces)
+    needed = max(plan.scratch for plan, _ in pieces)
     scratch = recipe.scratch(needed) if needed else None
-    for plan, *operands in pieces:
+    for plan, operands in pieces:
         recipe.steps.append(plan.step(*operands, bias.at if bias else None, scratch))
     return True
 

@@ -63,7 +63,8 @@ class OptionalLibrary:
         function, oldest = self._version or ("", ())
 
         def version_of(library: CDLL) -> tuple[int, int]:
-            return divmod(getattr(library, function)() // 100, 100)
+            number: int = getattr(library, function)()
+            return divmod(number // 100, 100)
 
         try:
             library = load_library(

@@ -1,6 +1,9 @@
 // Lets NVIDIA's own cuDNN plan for a GPU that is only described to it, as its deviceless mode
 // allows. The plugin is handed this library as cuDNN and as the CUDA runtime. Under the soname
 // libcuda.so.1, it is also the driver into which cuDNN loads the kernels that it compiles.
+//
+// It is also linked against cuBLASLt, which checks descriptors but has no heuristics without a GPU.
+#include <cublasLt.h>
 #include <cuda_runtime_api.h>
 #include <cudnn_graph.h>
 #include <dlfcn.h>
@@ -86,6 +89,16 @@ cudnnStatus_t cudnnGetStream(cudnnHandle_t, cudaStream_t*) { return CUDNN_STATUS
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t, cudnnBackendDescriptor_t,
                                   cudnnBackendDescriptor_t) {
   return CUDNN_STATUS_NOT_INITIALIZED;
+}
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t*) { return CUBLAS_STATUS_SUCCESS; }
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatmulPreference_t, int,
+                                              cublasLtMatmulHeuristicResult_t[], int*) {
+  return CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cudaError_t cudaGetDevice(int* index) {
