@@ -13,7 +13,7 @@ from tenplug import loader
 from tenplug.hal import _context
 from tenplug.hal._device import Device, check_index, device, opened
 from tenplug.loader._wording import sentences
-from tenplug.plugin import DeviceInfo
+from tenplug.plugin import DeviceInfo, Memory
 from tenplug.plugin._errors import BackendError, DeviceError
 
 
@@ -60,6 +60,18 @@ def _info(device_id: int | Device | None, device_target: str | None) -> DeviceIn
         raise TypeError(f"device_id must be an int or a tp.Device, not {device_id!r}.")
     status = _status(device_target)
     return status.devices[_index(status, device_id)]
+
+
+def _free_memory(device_id: int | Device | None, device_target: str | None) -> int | None:
+    if isinstance(device_id, Device):
+        name, index = device_id.type, device_id.index
+    else:
+        status = _status(device_target)
+        name, index = status.name, _index(status, device_id)
+    for found in opened():
+        if (found.type, found.index) == (name, index) and isinstance(found._hal, Memory):
+            return found._hal.free_memory(index)
+    return None
 
 
 def locate(device_target: str | Device | None) -> tuple[loader.BackendStatus, int]:
@@ -118,9 +130,14 @@ def get_device_capability(
 def get_device_properties(
     device_id: int | Device | None = None, device_target: str | None = None
 ) -> DeviceProperties:
-    """Return all that the backend knows about a device."""
+    """Return all that the backend knows about a device.
+
+    Where there is a `free_memory`, it is current only once this process has used the device.
+    """
     fields = _info(device_id, device_target)._asdict()
     details = fields.pop("details")
+    if (free := _free_memory(device_id, device_target)) is not None:
+        fields["free_memory"] = free
     if fields["capability"] is not None:
         fields["major"], fields["minor"] = fields["capability"]
     return DeviceProperties(**{**details, **fields})

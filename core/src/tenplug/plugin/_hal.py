@@ -204,6 +204,10 @@ class Memory(abc.ABC):
     def set_memory_limit(self, index: int, nbytes: int | None) -> None:
         """Make `allocate` fail rather than reserve more than `nbytes`; None lifts the limit."""
 
+    def free_memory(self, index: int) -> int | None:
+        """Return the bytes of an open device that no process holds now, or None if unknown."""
+        return None
+
 
 class Sharing(abc.ABC):
     """Mix into a `Hal` whose device memory other libraries can use, through DLPack, uncopied.
