@@ -189,7 +189,7 @@ def test_failures_of_the_library(playing):
 @pytest.mark.parametrize(
     ("setup", "cause"),
     [
-        ("os.environ['STANDIN_CUBLAS_VERSION'] = '120904'", "version 12.9, and 13.0 or newer"),
+        ("os.environ['STANDIN_CUBLAS_VERSION'] = '120904'", "version 12.9.4, and 13.0 or newer"),
         ("_cublas._LIBRARY._name = 'libcublasLt.so.99'", "libcublasLt.so.99"),
     ],
     ids=["old", "missing"],

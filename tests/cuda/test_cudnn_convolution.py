@@ -166,5 +166,5 @@ def test_an_old_library_warns_once_and_the_result_is_right(playing):
         print(*(warning.message for warning in caught), sep="\\n")
     """
     (warning,) = playing(script, STANDIN_CUDNN_VERSION=90501).splitlines()
-    assert "is version 9.5, and 9.13 or newer is needed" in warning
+    assert "is version 9.5.1, and 9.15.1 or newer is needed" in warning
     assert 'pip install "nvidia-cudnn-cu13' in warning

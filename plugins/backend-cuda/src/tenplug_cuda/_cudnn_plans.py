@@ -14,12 +14,14 @@ from tenplug_cuda._library_calls import OptionalLibrary
 from tenplug_cuda._nvrtc import nvrtc
 from tenplug_cuda._recipe import Operand, Recipe, Shape, View
 
+# With an older one, the frontend uploads from a temporary at each backward pass of attention, which
+# a CUDA graph cannot replay.
 CUDNN = OptionalLibrary(
     "libcudnn.so.9",
-    "nvidia-cudnn-cu13>=9.13,<10",
+    "nvidia-cudnn-cu13>=9.15.1,<10",
     "convolutions and attention",
     _native.load_cudnn,
-    ("cudnnGetVersion", (9, 13)),
+    ("cudnnGetVersion", (9, 15, 1)),
 )
 
 _MOST_SETTLED = 4

@@ -62,9 +62,9 @@ class OptionalLibrary:
         """Load the library, or return why that is not possible."""
         function, oldest = self._version or ("", ())
 
-        def version_of(library: CDLL) -> tuple[int, int]:
+        def version_of(library: CDLL) -> tuple[int, int, int]:
             number: int = getattr(library, function)()
-            return divmod(number // 100, 100)
+            return number // 10_000, number // 100 % 100, number % 100
 
         try:
             library = load_library(
