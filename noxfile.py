@@ -42,6 +42,7 @@ nox.options.error_on_missing_interpreters = False
 reveal_pyenv()
 
 PYTHONS = "3.11", "3.12", "3.13"
+ORACLE_PYTHON = "3.11"  # The row of the matrix that compares with PyTorch.
 BACKENDS = "cpu", "reference", "deferred", "frozen"
 INSTRUCTION_SETS = "baseline", "avx2", "avx512", "neon"
 NATIVE_PLUGINS = (CPU, CUDA) if sys.platform == "linux" else (CPU,)
@@ -68,6 +69,16 @@ CHOOSE_THEIR_OWN_BACKEND = (
         if not path.match(CONFORMANCE)
     ),
 )
+SLOW_ON_NUMPY = (
+    *("checkpoint/test_fuzz.py", "runtime/test_fuzz.py", "test_package.py"),
+    *(f"cli/test_{name}.py" for name in ("config", "doctor", "runtime_only")),
+    *(
+        f"nn/test_{name}.py"
+        for name in ("attention", "convolution", "losses", "normalization", "recurrent", "resizing")
+    ),
+)
+"""`tests` runs these only on `cpu`, and `matrix` on every backend."""
+SAME_IN_EVERY_INSTRUCTION_SET = "allocator", "borrowing", "out_of_memory", "streams"
 
 
 def each(name: str, values: tuple[str, ...]):
@@ -105,6 +116,12 @@ def outside_the_checkout(session: nox.Session) -> Iterator[Path]:
         yield Path(folder)
 
 
+def run_kit(session: nox.Session, backend: str, *options: str) -> None:
+    """Run `tenplug check`, and show its verdict, or its whole report if it fails."""
+    report = str(session.run("tenplug", "check", backend, *options, silent=True))
+    session.log(report.strip().splitlines()[-1])
+
+
 def run_demo(session: nox.Session, backend: str, fallback: str = "error") -> None:
     settings = {"TENPLUG_BACKEND": backend, "TENPLUG_STRICT": "1", "TENPLUG_FALLBACK": fallback}
     output = str(session.run("tenplug", "demo", env=settings, silent=True))
@@ -126,18 +143,22 @@ def cuda(session: nox.Session) -> None:
 def tests(session: nox.Session, backend: str) -> None:
     """Run the tests on one backend. Only `cpu` has the CPU plugin installed."""
     use_tools(session, "models")
-    run_tests(session, backend)
+    if backend != "cpu":
+        session.log(f"The slowest files are left to matrix-{ORACLE_PYTHON}({backend}).")
+    run_tests(session, backend, leaving=() if backend == "cpu" else SLOW_ON_NUMPY)
 
 
 @nox.session(python=PYTHONS, default=False)
 @each("backend", (*BACKENDS, "cuda"))
 def matrix(session: nox.Session, backend: str) -> None:
-    """Run the tests on one backend and one Python, but for the comparisons with PyTorch."""
-    use_tools(session, "test-without-torch")
+    """Run all the tests of one backend on one Python. Only one Python has PyTorch."""
+    with_torch = session.python == ORACLE_PYTHON
+    use_tools(session, "models" if with_torch else "test-without-torch")
+    options = () if with_torch else ("-pwithout_torch",)
     if backend == "cuda":
-        run_cuda_tests(session, "-pwithout_torch")
+        run_cuda_tests(session, *options)
     else:
-        run_tests(session, backend, "-pwithout_torch", leaving=("models",))
+        run_tests(session, backend, *options, leaving=() if with_torch else ("models",))
 
 
 @nox.session
@@ -156,8 +177,13 @@ def isa(session: nox.Session, name: str) -> None:
         session.skip(f"tests(cpu) covers {name}, which this processor gets by default.")
     if name not in others:
         session.skip(f"This processor cannot run {name}.")
-    kernels = session.posargs or [CONFORMANCE, "tests/ops", "tests/cpu"]
-    session.run(*PYTEST, *kernels, env={"TENPLUG_BACKEND": "cpu", "TENPLUG_CPU_ISA": name})
+    session.env.update(TENPLUG_BACKEND="cpu", TENPLUG_CPU_ISA=name)
+    if session.posargs:
+        session.run(*PYTEST, *session.posargs)
+    else:
+        ignored = [f"--ignore=tests/cpu/test_{job}.py" for job in SAME_IN_EVERY_INSTRUCTION_SET]
+        session.run(*PYTEST, *ignored, "tests/ops", "tests/cpu")
+        run_kit(session, "cpu")
 
 
 @nox.session
@@ -170,7 +196,11 @@ def scaffold(session: nox.Session, form: str) -> None:
         session.run("tenplug", "new-backend", "acme", *(["--native"] if form == "native" else []))
         session.install("./tenplug-acme")
         run_demo(session, "acme", fallback="allow")
-        session.run("tenplug", "check", "acme", silent=True)
+        if session.posargs:
+            run_kit(session, "acme", *session.posargs)
+        else:  # Depth for the other ops would only test the reference backend again.
+            run_kit(session, "acme", "--quick")
+            run_kit(session, "acme", "--op=copy,add,subtract,multiply,divide,sum,matmul,relu")
         # Its tests are the cases that have just run, so a few show that they work.
         session.run("python", "-m", "pytest", "-q", "tenplug-acme", "-k", "layer_stays or hal")
 

@@ -30,14 +30,13 @@ jobs:
           python-version: "3.11"
       - run: pip install nox && nox -j auto
 
-  # The default sessions are the matrix's row for Python 3.11.
   matrix:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.12", "3.13"]
+        python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
