@@ -232,6 +232,30 @@ def test_no_addition_to_a_place_is_lost(agrees, dtype):
     agrees(lambda x, index: tp.scatter_add(x[:4], 0, index[:, :1].expand(-1, 2), x), values, index)
 
 
+@pytest.mark.parametrize("count", [1, 4, 4097])
+def test_random_numbers_are_those_of_every_backend(agrees, count):
+    def draw():
+        generator = tp.random.Generator(2**63 + 2**31 + 5, device=tp.device())
+        return tp.stack([tp.random.uniform(count, generator=generator) for _ in range(2)])
+
+    agrees(draw)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint16", "float16", "float64"])
+def test_gather_and_concat_keep_every_value(agrees, dtype):
+    x, index = drawn(dtype, 3, 7, 4), np.random.default_rng(0).integers(-7, 7, (3, 9, 4))
+    agrees(lambda x, index: tp.take_along_axis(x, index, axis=1), x, index)
+    agrees(lambda x, index: x[:, index[0]], x, index)
+    agrees(lambda x: tp.concat([x, x[:, 2:5], tp.flip(x)], axis=1), x)
+
+
+def test_linear_and_matmul_in_each_layout(agrees):
+    x, weight = np.arange(60.0).reshape(3, 4, 5), np.arange(30.0).reshape(6, 5)
+    for lay in (lambda x: x, lambda x: x.mT.contiguous().mT):
+        agrees(lambda x, w, lay=lay: F.linear(lay(x[0]), lay(w), w[:, 1]), x, weight)
+        agrees(lambda x, w, lay=lay: lay(x) @ lay(w.T).expand(3, 5, 6), x, weight)
+
+
 def _gradient(function, position=0):
     def run(*inputs):
         out = function(*[x.requires_grad_() for x in inputs])

@@ -25,9 +25,11 @@ def _prepare(framework: Framework, call: Call) -> Launch | Prepared | None:
         return None
     specs = dict(zip(_ROLES[call.op], (*call.specs[:2], call.specs[-1]), strict=True))
     geometry = Convolution(
-        **{role: spec.shape for role, spec in specs.items()},
-        **{name: call.attrs[name] for name in ("stride", "padding", "dilation", "groups")},
+        image=specs["image"].shape,
+        weight=specs["weight"].shape,
+        result=specs["result"].shape,
         dtype=call.specs[0].dtype,
+        **{name: call.attrs[name] for name in ("stride", "padding", "dilation", "groups")},
     )
     if (function := framework.convolution(call.op, geometry)) is not None:
         return _native(framework, call, specs, function)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from tenplug.plugin import DTYPES, DType
-from tenplug_frameworks import _floats
 from tenplug_frameworks._array import Array, remembered, where
+from tenplug_frameworks._floats import rounded_to_odd
 from tenplug_frameworks._framework import CARRIERS, FLOAT32, FLOAT64, INT64, Framework
 from tenplug_frameworks._integers import SIGN, UINT64, halved
 
@@ -33,7 +33,7 @@ def number_bits(framework: Framework, number: float, dtype: DType) -> Array:
 def value(bits: Array, dtype: DType) -> Array:
     """Return what the stored bits of a tensor of `dtype` stand for."""
     if dtype.floating:
-        return _floats.from_half(bits, dtype) if is_half(dtype) else bits
+        return bits.bitcast(dtype).to(FLOAT32) if is_half(dtype) else bits
     if dtype.kind == "unsigned" and dtype is not UINT64:
         return bits.to(INT64) & (1 << 8 * dtype.itemsize) - 1
     return bits.to(INT64)
@@ -45,8 +45,8 @@ def cast(x: Array, source: DType, target: DType) -> Array:
         return x != 0
     if is_half(target):
         if x.dtype is not FLOAT32:
-            x = _floats.rounded_to_odd(cast(x, source, FLOAT64))
-        return _floats.to_half(x, target)
+            x = rounded_to_odd(cast(x, source, FLOAT64))
+        return x.to(target).bitcast(carrier(target))
     if target.floating and source is UINT64:
         # The bit that halving drops is kept as the lowest, where it still breaks a tie.
         return where(x < 0, (halved(x) | x & 1).to(target) * 2, x.to(target))

@@ -6,14 +6,11 @@ from collections.abc import Callable
 
 from tenplug.plugin import DType
 from tenplug_frameworks._array import Array, apply, where
-from tenplug_frameworks._framework import BFLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64
+from tenplug_frameworks._framework import FLOAT32, FLOAT64, INT32, INT64
 
 _INTEGER = {FLOAT32: INT32, FLOAT64: INT64}
 _SIGN = {FLOAT32: -(2**31), FLOAT64: -(2**63)}
 _INFINITY = {FLOAT32: 0xFF << 23, FLOAT64: 0x7FF << 52}
-
-_REBIAS = (127 - 15) << 23
-"""What the bits of a float32 exceed those of the same float16 by, once they are lined up."""
 
 
 def _bits(x: Array) -> Array:
@@ -86,32 +83,6 @@ def rounded_to_odd(x: Array) -> Array:
     back = nearest.to(FLOAT64)
     truncated = _bits(nearest) - (abs(back) > abs(x)).to(INT64)
     return _from_bits(truncated | (back != x).to(INT64), FLOAT32)
-
-
-def _shifted_to_even(bits: Array, count: int) -> Array:
-    """Return bits / 2**count, rounded to nearest even."""
-    return bits + (bits >> count & 1) + ((1 << count - 1) - 1) >> count
-
-
-def to_half(x: Array, dtype: DType) -> Array:
-    """Return float32 as the bits of the nearest float16 or bfloat16."""
-    if dtype in x.framework.halves:
-        return x.to(dtype).bitcast(INT16)
-    bits = _bits(x)
-    if dtype is BFLOAT16:
-        return where(x.isnan(), 0x7FC0, _shifted_to_even(bits, 16)).to(INT16)
-    size = abs(x)
-    normal = _shifted_to_even((bits & 0x7FFFFFFF) - _REBIAS, 13)
-    subnormal = apply("round", size * 2.0**24).to(INT64)
-    half = where(size < 2.0**-14, subnormal, where(size < 2.0**16, normal, 0x7C00))
-    return where(x.isnan(), 0x7E00, half | bits >> 16 & 0x8000).to(INT16)
-
-
-def from_half(bits: Array, dtype: DType) -> Array:
-    """Return the bits of float16 or bfloat16 as float32."""
-    if dtype is BFLOAT16 and dtype not in bits.framework.halves:
-        return _from_bits(bits.to(INT64) << 16, FLOAT32)
-    return bits.bitcast(dtype).to(FLOAT32)
 
 
 FORMULAS: dict[str, Callable[..., Array]] = {

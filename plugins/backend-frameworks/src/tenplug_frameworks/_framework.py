@@ -26,7 +26,6 @@ MAX_RANK = 5
 """TensorFlow broadcasts no more axes than this."""
 
 BOOL, INT8, INT16, INT32, INT64 = (DTYPES[n] for n in ("bool", "int8", "int16", "int32", "int64"))
-FLOAT16, BFLOAT16 = DTYPES["float16"], DTYPES["bfloat16"]
 FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
 
 CARRIERS = (INT8, INT16, INT32, INT64, FLOAT32, FLOAT64)
@@ -56,9 +55,6 @@ class Framework(abc.ABC):
 
     subnormals = True
     """Whether arithmetic keeps subnormal floats."""
-
-    halves: tuple[DType, ...] = ()
-    """The half-precision dtypes that `cast` rounds float32 to rightly, and `bitcast` takes."""
 
     image_order: Shape = (0, 1, 2, 3)
     weight_order: Shape = (0, 1, 2, 3)
@@ -92,11 +88,11 @@ class Framework(abc.ABC):
 
     @abc.abstractmethod
     def cast(self, x: Native, dtype: DType) -> Native:
-        """Convert between carriers and bool, as C does."""
+        """Convert between carriers and bool, and between float32 and half precision, as C does."""
 
     @abc.abstractmethod
     def bitcast(self, x: Native, dtype: DType) -> Native:
-        """Return the bytes of a vector as a vector of another carrier, of any width."""
+        """Return the bytes of a vector as another carrier of any width, or as half precision."""
 
     @abc.abstractmethod
     def reshape(self, x: Native, shape: Shape) -> Native: ...

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import importlib.util
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tenplug.plugin import (
@@ -77,47 +75,28 @@ class Hooks:
     def _kernels(self, ops: Mapping[str, Schema]) -> dict[str, Prepare]:
         from tenplug_frameworks._kernels import kernels
 
-        framework = self._framework()
-        return {
-            op: functools.partial(prepare, framework)
-            for op, prepare in kernels(framework).items()
-            if op in ops
-        }
+        return {op: prepare for op, prepare in kernels(self._framework()).items() if op in ops}
 
     def _framework(self) -> Framework:
+        from tenplug_frameworks._importing import contained
+
         if self._started is None:
-            with _defaults(self._quiet):
-                self._check_version(importlib.import_module(self._info.name).__version__)
+            with contained(self._quiet):
+                self._check_version(importlib.import_module(self._info.name))
                 self._started = importlib.import_module(f"{__package__}._{self._info.name}").start()
         return self._started
 
-    def _check_version(self, version: str) -> None:
+    def _check_version(self, module: ModuleType) -> None:
+        name, version = self._info.name, getattr(module, "__version__", None)
+        if version is None:
+            reason = f"`import {name}` finds {module.__file__}, which is not the framework"
+            raise BackendUnavailable(reason, "Rename or remove it.", state="broken")
         release = tuple(map(int, re.findall(r"\d+", version)[:2]))
         if (0, 0) < release < self._oldest:  # A build from source calls itself 0.0.0.
             oldest = ".".join(map(str, self._oldest))
-            reason = f"{self._info.name} {version} is installed, but {oldest} or newer is needed"
+            reason = f"{name} {version} is installed, but {oldest} or newer is needed"
             raise BackendUnavailable(reason, self._install_hint(), state="wrong version")
 
     def _install_hint(self) -> str:
         target = f"./plugins/backend-frameworks[{self._info.name}]"
         return f'Run `pip install "{target}"` in a checkout of tenplug.'
-
-
-@contextmanager
-def _defaults(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set those that the user has not, for as long as a framework takes to read them.
-
-    OMP_NUM_THREADS is put back too: importing Paddle sets it to 1, which would hold the CPU
-    backend, other libraries and child processes to one thread.
-    """
-    before = {name: os.environ.get(name) for name in (*variables, "OMP_NUM_THREADS")}
-    for name, value in variables.items():
-        os.environ.setdefault(name, value)
-    try:
-        yield
-    finally:
-        for name, old in before.items():
-            if old is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = old

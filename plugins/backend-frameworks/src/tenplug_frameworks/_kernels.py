@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from tenplug.plugin import Call, Launch, Prepare, Prepared
 from tenplug_frameworks import (
     _convolution,
     _elementwise,
@@ -14,9 +17,18 @@ from tenplug_frameworks import (
 from tenplug_frameworks._framework import Framework
 from tenplug_frameworks._launch import Kernel
 
+_MOST_ELEMENTS = 2**31 - 1
+"""Some kernels of each framework count in 32 bits, so a larger tensor is left to the host."""
 
-def kernels(framework: Framework) -> dict[str, Kernel]:
-    return {
+
+def _prepare(kernel: Kernel, framework: Framework, call: Call) -> Launch | Prepared | None:
+    if any(spec.size > _MOST_ELEMENTS for spec in call.specs):
+        return None
+    return kernel(framework, call)
+
+
+def kernels(framework: Framework) -> dict[str, Prepare]:
+    table = {
         **_sources.KERNELS,
         **_elementwise.kernels(framework),
         **_reductions.KERNELS,
@@ -25,3 +37,4 @@ def kernels(framework: Framework) -> dict[str, Kernel]:
         **_convolution.KERNELS,
         **_pooling.KERNELS,
     }
+    return {op: partial(_prepare, kernel, framework) for op, kernel in table.items()}

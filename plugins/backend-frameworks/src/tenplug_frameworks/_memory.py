@@ -20,7 +20,7 @@ class Cell:
     where one op reads the whole of what another wrote, the framework has nothing to do.
 
     Attributes:
-        lock: Held while a new tensor is made from the old, or a write to another part could be lost.
+        lock: Held while a new tensor is made from the old, so that no other write is lost.
     """
 
     __slots__ = ("_array", "_framework", "lock", "nbytes")

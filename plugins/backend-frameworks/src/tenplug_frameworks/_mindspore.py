@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -14,16 +15,7 @@ from mindspore.ops.operations._grad_ops import Conv2DBackpropFilter
 from numpy.typing import NDArray
 
 from tenplug.plugin import DeviceInfo, DType
-from tenplug_frameworks._framework import (
-    BFLOAT16,
-    FLOAT16,
-    FLOAT32,
-    Convolution,
-    Framework,
-    Native,
-    Reduction,
-    Shape,
-)
+from tenplug_frameworks._framework import FLOAT32, Convolution, Framework, Native, Reduction, Shape
 from tenplug_frameworks._memory import host_bytes
 
 _PRIMITIVES = {
@@ -43,6 +35,8 @@ _PRIMITIVES = {
         )
     },
 }
+
+_OUT_OF_MEMORY = re.compile("Allocate memory failed|memory isn.t enough|Memory not enough")
 
 _primitive = functools.cache(lambda name, *attrs: getattr(ops, name)(*attrs))
 
@@ -69,7 +63,6 @@ def _divide(a: Native, b: Native) -> Native:
 
 class MindSpore(Framework):
     subnormals = False  # Some of its threads and kernels flush them.
-    halves = (FLOAT16, BFLOAT16)
 
     def __init__(self) -> None:
         self.functions = {
@@ -164,6 +157,9 @@ class MindSpore(Framework):
         by_weight = Conv2DBackpropFilter(**attrs, pad_list=pad)
         return lambda grad, x: by_weight(grad, x, geometry.weight)
 
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+
 
 def _pass_numpy_check() -> None:
     """The first op to be given a tuple looks for NumPy 1, prints a traceback, and may fail."""
@@ -176,5 +172,11 @@ def start() -> Framework:
     if framework.on_host:
         # Its queue only costs time there, and would raise an op's error from some later op.
         ms.runtime.launch_blocking()
+    elif ms.get_current_device().device_target == "GPU":
+        ms.device_context.gpu.op_precision.conv_allow_tf32(False)
+    else:
+        ms.device_context.ascend.op_precision.conv_allow_hf32(False)
     _pass_numpy_check()
+    # The first op sets signal handlers, which are put back only if that happens here.
+    framework.to_host(framework.arange(1) + 1)
     return framework

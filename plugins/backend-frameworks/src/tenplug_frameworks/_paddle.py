@@ -10,15 +10,7 @@ from numpy.typing import NDArray
 from paddle import _C_ops
 
 from tenplug.plugin import DeviceInfo, DType
-from tenplug_frameworks._framework import (
-    BFLOAT16,
-    FLOAT16,
-    Convolution,
-    Framework,
-    Native,
-    Reduction,
-    Shape,
-)
+from tenplug_frameworks._framework import Convolution, Framework, Native, Reduction, Shape
 from tenplug_frameworks._memory import host_bytes
 
 _AS_NAMED = (
@@ -59,8 +51,6 @@ def _in_int32(move: Callable[..., Native], *operands: Native) -> Native:
 
 
 class Paddle(Framework):
-    halves = (FLOAT16, BFLOAT16)
-
     def __init__(self) -> None:
         self.functions = {
             **{name: getattr(paddle, name) for name in _AS_NAMED},
@@ -77,6 +67,8 @@ class Paddle(Framework):
         }
         place = paddle.get_device()
         self.on_host = place == "cpu"
+        flags = paddle.base.core.globals().keys()
+        paddle.set_flags({flag: False for flag in flags if flag.endswith("_allow_tf32")})
         memory = host_bytes() if self.on_host else 0
         self.device = DeviceInfo(f"PaddlePaddle {paddle.__version__} on {place.upper()}", memory)
 
@@ -102,10 +94,12 @@ class Paddle(Framework):
         return paddle.transpose(x, order).contiguous()
 
     def broadcast(self, x: Native, shape: Shape) -> Native:
+        if max(shape) >= 2**31:  # It would keep the low 32 bits of the size.
+            raise MemoryError(f"Paddle cannot repeat an element {max(shape):,} times.")
         return _in_int32(lambda x: paddle.expand(x, shape).contiguous(), x)
 
     def rows(self, x: Native, start: int, stop: int) -> Native:
-        return x[start:stop]
+        return x[start:stop].clone()  # As a view, `bitcast` would misplace its start.
 
     def concat(self, parts: Sequence[Native], axis: int) -> Native:
         return paddle.concat(parts, axis)

@@ -18,7 +18,7 @@ _WORD = 0xFFFFFFFF
 
 
 def _philox(seed: Array, counter: Array, count: int) -> Array:
-    """Return `count` words, as the low halves of int64. Only a product needs the high half clear."""
+    """Return `count` words, as the low halves of int64. Only a factor needs a clear high half."""
     blocks = arange(seed.framework, (count + 3) // 4)
     words = [blocks, blocks >> 32, counter, counter >> 32]
     keys = [seed, seed >> 32]

@@ -10,15 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tenplug.plugin import DeviceInfo, DType
-from tenplug_frameworks._framework import (
-    BFLOAT16,
-    FLOAT16,
-    Convolution,
-    Framework,
-    Native,
-    Reduction,
-    Shape,
-)
+from tenplug_frameworks._framework import Convolution, Framework, Native, Reduction, Shape
 from tenplug_frameworks._layout import permuted
 from tenplug_frameworks._memory import host_bytes
 
@@ -75,7 +67,6 @@ def _integers(values: Shape | int, dtype: str = "int64") -> Native:
 
 class TensorFlow(Framework):
     subnormals = False  # It has the processor flush them during each op, and no switch for that.
-    halves = (FLOAT16, BFLOAT16)
     image_order = (0, 2, 3, 1)
     weight_order = (2, 3, 1, 0)
 
