@@ -38,6 +38,7 @@ from tools.running import (
     SAME_IN_EVERY_INSTRUCTION_SET,
     SLOW_ON_NUMPY,
     outside_the_checkout,
+    run_ascend_tests,
     run_cuda_tests,
     run_demo,
     run_kit,
@@ -71,6 +72,12 @@ def cuda(session: nox.Session) -> None:
 
 
 @nox.session
+def ascend(session: nox.Session) -> None:
+    """Install `tenplug[ascend]`, and test it on the NPU or, without one, on the stand-in."""
+    run_ascend_tests(session)
+
+
+@nox.session
 @each("backend", BACKENDS)
 def tests(session: nox.Session, backend: str) -> None:
     """Run the tests on one backend. Only `cpu` has the CPU plugin installed."""
@@ -81,9 +88,12 @@ def tests(session: nox.Session, backend: str) -> None:
 
 
 @nox.session(python=PYTHONS, default=False)
-@each("backend", (*BACKENDS, "cuda"))
+@each("backend", (*BACKENDS, "cuda", "ascend"))
 def matrix(session: nox.Session, backend: str) -> None:
     """Run all the tests of one backend on one Python. Only one Python has PyTorch."""
+    if backend == "ascend":
+        run_ascend_tests(session)
+        return
     with_torch = session.python == ORACLE_PYTHON
     use_tools(session, "models" if with_torch else "test-without-torch")
     options = () if with_torch else ("-pwithout_torch",)
@@ -206,7 +216,7 @@ def wheels(session: nox.Session) -> None:
     """Build every sdist into dist/, and each wheel from its own sdist alone, and inspect them."""
     built = [wheel(session, project) for project in (CORE, *NATIVE_PLUGINS, FRAMEWORKS)]
     if CUDA not in NATIVE_PLUGINS:
-        session.warn("The CUDA plugin is left out: it builds only on Linux.")
+        session.warn("The CUDA and Ascend plugins are left out: they build only on Linux.")
     use_tools(session, "pytest")
     session.install("--no-compile", str(built[0]))
     environment = {"WHEELS": os.pathsep.join(map(str, built))}
@@ -226,17 +236,19 @@ def git(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
-@each("plugin", ("cpu", "cuda"))
+@each("plugin", ("cpu", "cuda", "ascend"))
 def manylinux(session: nox.Session, plugin: str) -> None:
     """Build a native plugin's portable wheels into dist/, for each Python, with cibuildwheel."""
     probe = "docker", "info"
     if not shutil.which("docker") or subprocess.run(probe, capture_output=True).returncode:
         session.skip("cibuildwheel needs a running Docker.")
-    # A builder has no GPU, so there it can only be shown that the extension loads.
-    tests = {"cpu": "tenplug check cpu", "cuda": "python -c 'import tenplug_cuda._native'"}
+    # A builder has no accelerator, so there it can only be shown that the extension loads.
+    test = (
+        "tenplug check cpu" if plugin == "cpu" else f"python -c 'import tenplug_{plugin}._native'"
+    )
     options = "--config-file=pyproject.toml", "--output-dir=dist", f"plugins/backend-{plugin}"
     session.install("cibuildwheel>=3")
-    session.run("cibuildwheel", *options, env={"CIBW_TEST_COMMAND": tests[plugin]})
+    session.run("cibuildwheel", *options, env={"CIBW_TEST_COMMAND": test})
 
 
 @nox.session(python="3.11", default=False)

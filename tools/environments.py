@@ -20,7 +20,9 @@ import nox
 ROOT = Path(__file__).parents[1]
 DIST = ROOT / "dist"
 CORE = ROOT / "core"
-CPU, CUDA, FRAMEWORKS = (ROOT / f"plugins/backend-{name}" for name in ("cpu", "cuda", "frameworks"))
+CPU, CUDA, ASCEND, FRAMEWORKS = (
+    ROOT / f"plugins/backend-{name}" for name in ("cpu", "cuda", "ascend", "frameworks")
+)
 
 # These change what a build gives, though no source has changed.
 _BUILD_VARIABLES = ("CXX", "LDFLAGS", "CMAKE_ARGS", "SKBUILD_")

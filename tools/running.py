@@ -10,15 +10,26 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import nox
-from tools.environments import CORE, CPU, CUDA, ROOT, group, install_extra, install_wheels
+from tools.environments import (
+    ASCEND,
+    CORE,
+    CPU,
+    CUDA,
+    ROOT,
+    group,
+    install_extra,
+    install_wheels,
+    use_tools,
+)
 
-NATIVE_PLUGINS = (CPU, CUDA) if sys.platform == "linux" else (CPU,)
+NATIVE_PLUGINS = (CPU, CUDA, ASCEND) if sys.platform == "linux" else (CPU,)
 
 PYTEST = "python", "-m", "pytest", "--durations=5"
 ON_ALL_CORES = "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
 
 # Paths under tests/. All that none of these lists names runs on every backend.
 IN_OTHER_SESSIONS = (
+    "ascend",
     "cuda",
     "distributions",
     *(f"models/test_{name}.py" for name in ("gpt2", "resnet", "smollm2")),
@@ -65,6 +76,18 @@ def run_cuda_tests(session: nox.Session, *options: str) -> None:
     standin = () if Path("/dev/nvidiactl").exists() else ("python", "tests/cuda/standin", "--")
     arguments = *ON_ALL_CORES, *options, *(session.posargs or ["tests/cuda"])
     session.run(*standin, *PYTEST, *arguments, env={"TENPLUG_BACKEND": "cuda"})
+
+
+def run_ascend_tests(session: nox.Session) -> None:
+    if ASCEND not in NATIVE_PLUGINS:
+        session.skip("The Ascend plugin builds only on Linux.")
+    use_tools(session, "pytest")
+    install_extra(session, "ascend", CPU, ASCEND)
+    session.install("--no-deps", "--no-compile", *group("ascend-headers"))
+    real = Path("/dev/davinci_manager").exists()
+    standin = () if real else ("python", "tests/ascend/standin", "--")
+    arguments = session.posargs or ["tests/ascend"]
+    session.run(*standin, *PYTEST, *arguments, env={"TENPLUG_BACKEND": "ascend"})
 
 
 @contextmanager

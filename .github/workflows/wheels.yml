@@ -31,7 +31,7 @@ jobs:
       fail-fast: false
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
-        plugin: [cpu, cuda]
+        plugin: [cpu, cuda, ascend]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -5,7 +5,8 @@ import itertools
 
 import pytest
 
-NATIVE = [name for name in ("cpu", "cuda", "acme") if importlib.util.find_spec(f"tenplug_{name}")]
+KNOWN = "cpu", "cuda", "ascend", "acme"
+NATIVE = [name for name in KNOWN if importlib.util.find_spec(f"tenplug_{name}")]
 
 pytestmark = pytest.mark.skipif("acme" not in NATIVE, reason="nox -s together sets this up.")
 in_any_order = pytest.mark.parametrize("order", list(itertools.permutations(NATIVE)), ids="-".join)
@@ -18,7 +19,7 @@ def test_their_extensions_load_and_keep_their_types_apart(program, order):
         from tenplug.plugin import load_extension
 
         isa = tp.hal.get_device_properties(0, "cpu").architecture
-        names = {{"cpu": f"_native_{{isa}}", "cuda": "_native", "acme": "_native"}}
+        names = dict.fromkeys({KNOWN}, "_native") | {{"cpu": f"_native_{{isa}}"}}
         flags = sys.getdlopenflags()
         modules = [load_extension(f"tenplug_{{name}}.{{names[name]}}") for name in {order}]
         print(len({{module.Buffer for module in modules}}), sys.getdlopenflags() == flags)

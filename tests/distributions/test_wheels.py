@@ -94,7 +94,7 @@ def test_each_backend_is_an_extra_of_the_core():
         assert all(
             some <= project.get("optional-dependencies", {}).keys() for project, some in wanted
         )
-    assert "tenplug-cpu" in extras["cuda"]
+    assert "tenplug-cpu" in extras["cuda"] and "tenplug-cpu" in extras["ascend"]
 
 
 @pytest.mark.parametrize("name", sorted(BY_NAME["tenplug"]["optional-dependencies"]))

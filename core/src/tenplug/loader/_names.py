@@ -20,7 +20,7 @@ _INSTALL = "Run `pip install {}` in a checkout of tenplug."
 INSTALL_HINTS = {
     "cpu": _INSTALL.format("./plugins/backend-cpu"),
     "cuda": _INSTALL.format('"./plugins/backend-cuda[nvidia]"'),
-    "ascend": "This version of tenplug has no Ascend plugin yet.",
+    "ascend": _INSTALL.format("./plugins/backend-ascend") + " (Not yet run on Ascend hardware.)",
     **{name: _INSTALL.format(f'"./plugins/backend-frameworks[{name}]"') for name in _FRAMEWORKS},
 }
 """The first-party backends, which are known by name even where they are not installed."""
