@@ -1,6 +1,12 @@
 """`tenplug check`: what it reports, in which forms, and what it refuses."""
 
+import json
 import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
 
 import pytest
 
@@ -135,6 +141,33 @@ def test_what_cannot_be_checked_is_one_line_and_status_2(kit, arguments, bug, co
     done = kit.check(*arguments.split(), bugs=[bug], TENPLUG_PROBE="1")
     assert (done.returncode, done.stdout) == (2, "")
     assert re.fullmatch(f"tenplug: error: {complaint}.*\n", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("bug", "said"),
+    [("chatty", "opened\n"), ("abort at exit", "On its way out, the process crashed with SIGABRT")],
+)
+def test_what_a_plugin_prints_goes_to_stderr_and_spares_the_report(kit, bug, said):
+    done = kit.check("planted", "--quick", "--op", "iota", "--json", bugs=[bug])
+    assert json.loads(done.stdout)["ops"]["iota"]["status"] == "native"
+    assert done.stderr.startswith(said)
+
+
+def test_ctrl_c_ends_the_command_and_its_hanging_worker(kit):
+    command = [sys.executable, "-m", "tenplug", "check", "planted", "--op", "nextafter"]
+    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryDirectory() as folder:
+        listener.bind(address := f"{folder}/hanging")
+        listener.listen()
+        listener.settimeout(300)
+        environment = kit.environment(["hang"], PLANTED_HANG_SOCKET=address)
+        with (
+            subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as process,
+            listener.accept()[0] as worker,
+        ):
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(), process.stderr.read()) == (130, b"")
+            worker.settimeout(60)
+            assert worker.recv(1) == b""  # Its end closes the connection.
 
 
 def test_the_help_names_every_section(kit):

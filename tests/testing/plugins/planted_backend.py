@@ -3,6 +3,7 @@
 Without any it is right. Its work is queued as `deferred`'s is, so faults surface late.
 """
 
+import atexit
 import os
 import weakref
 
@@ -36,6 +37,10 @@ class PlantedHal(deferred.DeferredHal, Memory):
     def open(self, index):
         if index and "second device fails to open" in BUGS:
             raise RuntimeError("device 1 is on fire")
+        if "chatty" in BUGS:
+            print("opened", flush=True)
+        if "abort at exit" in BUGS:
+            atexit.register(os.abort)
         return super().open(index)
 
     def count(self, nbytes):

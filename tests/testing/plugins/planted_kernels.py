@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import socket
 import threading
 
 import numpy as np
@@ -193,7 +194,10 @@ def ruined_context(call, *arguments):
 
 @planted("nextafter")
 def hang(call, *arguments):
-    threading.Event().wait()
+    with socket.socket(socket.AF_UNIX) as line:
+        if address := os.environ.get("PLANTED_HANG_SOCKET"):  # Where a test waits to hear of it.
+            line.connect(address)
+        threading.Event().wait()
 
 
 @planted("exp")

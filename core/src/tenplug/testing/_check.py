@@ -6,7 +6,7 @@ import textwrap
 import unittest
 
 import tenplug as tp
-from tenplug.testing._case import Case
+from tenplug.testing._case import Case, OpCase, Scenario
 from tenplug.testing._catalogue import BY_NAME, require
 from tenplug.testing._runner import Progress, run
 from tenplug.testing._trials import DEPTHS, STANDARD
@@ -33,7 +33,7 @@ def check(
     if isinstance(case, str):
         require("case", [case], BY_NAME, "tenplug.testing.CASES has them all")
         case = BY_NAME[case]
-    if not isinstance(case, Case):
+    if not isinstance(case, OpCase | Scenario):
         raise TypeError(f"check: expected one of CASES or its name, not {case!r}.")
     require("depth", [depth], DEPTHS, f"There are {', '.join(DEPTHS)}")
     where = tp.device(device)

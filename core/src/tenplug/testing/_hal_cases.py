@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -155,13 +156,14 @@ def devices_work_side_by_side(device: tp.Device) -> None:
 def launches_are_re_entrant(device: tp.Device) -> None:
     together = threading.Barrier(4)
 
-    def work(seed: int) -> None:
+    def work(seed: int, start: Callable[[], object] = together.wait) -> None:
         values = np.random.default_rng(seed).integers(-9, 9, (67, 67)).astype(np.float32)
-        together.wait()
+        start()
         x = tp.asarray(values, device=device)
         for _ in range(5):
             got = ((x + seed) @ x).sum(0).numpy()
-            expect_equal("A result in one of four threads", got, ((values + seed) @ values).sum(0))
+            expect_equal("A result in a thread", got, ((values + seed) @ values).sum(0))
 
+    work(4, start=lambda: None)  # Alone first, so that an op that is wrong anyway is found out.
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))

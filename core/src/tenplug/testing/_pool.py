@@ -41,7 +41,7 @@ class _Lost(Exception):
 
 class _Worker:
     def __init__(self, order: Order) -> None:
-        self._order = order
+        self._order, self._lost = order, False
         self._files = contextlib.ExitStack()
         self._journal, self._output = (
             self._files.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
@@ -102,6 +102,7 @@ class _Worker:
                     break
             if self._channel.poll():
                 return self._channel.recv()
+        self._lost = True
         raise _Lost(self._cause_of_death())
 
     def _cause_of_death(self) -> str:
@@ -125,6 +126,11 @@ class _Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.process.wait(seconds)
             self.process.kill()
+        if gently and self.process.returncode:
+            print(f"On its way out, {self._cause_of_death()}", file=sys.stderr)
+        elif not self._lost:  # Warnings and a kernel's own prints are for its author to see.
+            size = os.fstat(self._output).st_size
+            sys.stderr.write(os.pread(self._output, size, 0).decode(errors="replace"))
         self._files.close()
 
 

@@ -23,24 +23,19 @@ _LARGE_LAYOUTS = ("transposed", "channels last", "offset")
 
 
 class Trial(NamedTuple):
-    """One run of a case. Its label seeds its inputs, so it can be repeated alone."""
+    """One run of a case. Its label seeds its inputs, so it can be repeated alone.
+
+    Attributes:
+        size: The most elements that an input has.
+    """
 
     args: Sequence[Arg | Shape]
+    shapes: Sequence[Shape]
+    size: int
     dtype: DType
     layout: str
     special: bool
-
-    @property
-    def shapes(self) -> list[Shape]:
-        return [arg.shape if isinstance(arg, Arg) else arg for arg in self.args]
-
-    @property
-    def size(self) -> int:
-        return max(map(math.prod, self.shapes), default=1)
-
-    @property
-    def rank(self) -> int:
-        return max(map(len, self.shapes), default=0)
+    gradient: bool
 
     def __str__(self) -> str:
         words = self.dtype, *self.shapes, self.layout, *["special"] * self.special
@@ -50,7 +45,7 @@ class Trial(NamedTuple):
 def trials(case: OpCase, depth: str) -> list[Trial]:
     """Return the trials of a case, the plainest and smallest first: so is the first that fails."""
     main = next((t for t in (tp.float32, tp.int64) if t in case.dtypes), case.dtypes[0])
-    chosen = list(_full(case, main))
+    chosen = _full(case, main)
     if depth != FULL:
         chosen = list(_standard(case, chosen, main))
     if depth == QUICK:
@@ -60,21 +55,31 @@ def trials(case: OpCase, depth: str) -> list[Trial]:
     )
 
 
-def _full(case: OpCase, main: DType) -> Iterator[Trial]:
+def _combinations(case: OpCase) -> Iterator[Trial]:
     values = (False, True) if case.special else (False,)
-    only_large = all(Trial(args, main, "", False).size > LARGE for args in case.inputs)
-    for trial in map(Trial._make, itertools.product(case.inputs, case.dtypes, LAYOUTS, values)):
-        _, dtype, layout, special = trial
-        if _is_redundant(trial):
-            continue
+    for args in case.inputs:
+        shapes = [arg.shape if isinstance(arg, Arg) else arg for arg in args]
+        size = max(map(math.prod, shapes), default=1)
+        for dtype, layout, special in itertools.product(case.dtypes, LAYOUTS, values):
+            # A broadcast input is full of ties, where some gradients are not defined.
+            smooth = dtype.floating and not special and layout != "broadcast"
+            yield Trial(args, shapes, size, dtype, layout, special, case.gradient and smooth)
+
+
+def _full(case: OpCase, main: DType) -> list[Trial]:
+    candidates = [trial for trial in _combinations(case) if not _is_redundant(trial)]
+    only_large = all(trial.size > LARGE for trial in candidates)
+
+    def is_wanted(trial: Trial) -> bool:
+        plain, ordinary = trial.layout == "contiguous", not trial.special
         if trial.size <= LARGE:
-            if dtype in (main, tp.int64) or layout in ("contiguous", "transposed", "offset"):
-                yield trial
-        elif layout == "contiguous":
-            if dtype is main or (not special and (only_large or dtype in _ONE_OF_EACH_WIDTH)):
-                yield trial
-        elif layout in _LARGE_LAYOUTS and dtype is main and not special:
-            yield trial
+            usual = plain or trial.layout == "transposed" or (trial.layout == "offset" and ordinary)
+            return usual or trial.dtype in (main, tp.int64)
+        if trial.dtype is main:
+            return plain or (ordinary and trial.layout in _LARGE_LAYOUTS)
+        return plain and ordinary and (only_large or trial.dtype in _ONE_OF_EACH_WIDTH)
+
+    return list(filter(is_wanted, candidates))
 
 
 def _is_redundant(trial: Trial) -> bool:
@@ -82,13 +87,14 @@ def _is_redundant(trial: Trial) -> bool:
     if trial.size == 0 or not trial.args:
         return trial.layout != "contiguous" or trial.special
     least_rank = {"contiguous": 0, "offset": 0, "transposed": 2, "channels last": 3}
-    return trial.rank < least_rank.get(trial.layout, 1)
+    return max(map(len, trial.shapes)) < least_rank.get(trial.layout, 1)
 
 
 def _standard(case: OpCase, full: list[Trial], main: DType) -> Iterator[Trial]:
     """Try everything in the main dtype, and the others where their kernels are likely to differ."""
     elementwise = case.accuracy is Accuracy.POINTWISE and not ops_of(case)
     elementwise |= {SCHEMAS[op].elementwise for op in ops_of(case)} == {True}
+    backward = any("backward" in op for op in ops_of(case))
     typical = max((trial.size for trial in full if trial.size <= LARGE), default=0)
     for trial in full:
         plain, ragged = trial.layout == "contiguous", trial.size == typical
@@ -102,7 +108,10 @@ def _standard(case: OpCase, full: list[Trial], main: DType) -> Iterator[Trial]:
             keep = ragged and trial.dtype in _ONE_OF_EACH_WIDTH and not trial.special
             keep &= trial.layout in ("transposed", "offset")
         if keep:
-            yield trial
+            # Without backward ops, a gradient is made of ops that have cases of their own.
+            usual = ragged and trial.dtype in (main, tp.float64)
+            heavy = trial.size > LARGE and trial.dtype not in (main, tp.float16)
+            yield trial._replace(gradient=trial.gradient and (usual or (backward and not heavy)))
 
 
 def _quick(standard: list[Trial], main: DType) -> list[Trial]:

@@ -50,9 +50,7 @@ class Experiment:
             self._check_dtype(what, result, exact, statistic=position > 0)
             sensitivity = functools.partial(self._sensitivity, position)
             compare(what, result, exact, self.case.accuracy, sensitivity)
-        # A broadcast input is full of ties, where some gradients are not defined.
-        smooth = not self.trial.special and self.trial.layout != "broadcast"
-        if self.case.gradient and smooth and self.trial.dtype.floating:
+        if self.trial.gradient:
             self._check_gradients(tensors, results[0])
         for position, snapshot in enumerate(snapshots):
             snapshot.check(f"input {position}", [snapshot.tensor] * snapshot.updated)
@@ -67,8 +65,9 @@ class Experiment:
         return [np.asarray(result) for result in _as_tuple(results)]
 
     def _sensitivity(self, position: int) -> float:
+        rng = np.random.default_rng(0)
         nudged = [
-            x * (1 + _NUDGE * self.rng.choice([-1, 1], x.shape)) if x.dtype.kind in "fc" else x
+            x * (1 + _NUDGE * rng.choice([-1, 1], x.shape)) if x.dtype.kind in "fc" else x
             for x in self.arrays
         ]
         change = np.asarray(abs(self._evaluate(nudged)[position] - self.expected[position]))
