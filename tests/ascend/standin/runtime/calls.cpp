@@ -116,6 +116,7 @@ long& live(std::string_view kind) { return entry(forever<Books>().ledger, kind);
 void report_leaks(bool finalized) {
   const std::string wanted = option("LEAKS", "descriptors");
   if (wanted == "none") return;
+  const std::lock_guard held(forever<Books>().lock);
   if (!finalized) complain("the process ends without aclFinalize");
   const auto report = [](std::initializer_list<const char*> kinds) {
     for (const char* kind : kinds) {
