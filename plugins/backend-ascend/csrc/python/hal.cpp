@@ -63,10 +63,12 @@ void bind_devices(py::module_& module) {
     start();
     return aclrtGetSocName();
   });
-  module.def("memory_info", [](int index) {
-    const auto [free, total] = memory_info(index);
+  module.def("visit_device", [](int index) {
+    const auto [free, total] = visit_device(index);
     return std::pair(free, total);
   });
+  module.def("free_memory",
+             [](int index) { return Device::open(index).context.memory_info().free; });
 }
 
 void bind_streams(py::module_& module) {

@@ -48,7 +48,7 @@ void start() {
 }
 
 // CANN counts the calls that set a device, so this reset leaves one that is in use as it is.
-MemoryInfo memory_info(int index) {
+MemoryInfo visit_device(int index) {
   start();
   MemoryInfo info;
   TENPLUG_ACL(aclrtSetDevice, index);
@@ -84,6 +84,13 @@ std::shared_mutex& Context::shutdown_lock() {
 void Context::bind() const {
   require_running();
   TENPLUG_ACL(aclrtSetCurrentContext, handle_);
+}
+
+MemoryInfo Context::memory_info() const {
+  bind();
+  MemoryInfo info;
+  TENPLUG_ACL(aclrtGetMemInfo, ACL_HBM_MEM, &info.free, &info.total);
+  return info;
 }
 
 void Context::set_deterministic(bool deterministic) {

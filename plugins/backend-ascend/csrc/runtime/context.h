@@ -19,8 +19,8 @@ struct MemoryInfo {
   size_t total = 0;
 };
 
-// Opens the device for the length of the call, unless it is open already.
-MemoryInfo memory_info(int index);
+// Opens the device for the length of the call.
+MemoryInfo visit_device(int index);
 
 // A device's default context, which other libraries share. The GIL guards its state.
 //
@@ -44,6 +44,7 @@ class Context {
     });
   }
 
+  MemoryInfo memory_info() const;
   void set_deterministic(bool deterministic);
 
   // These two last until the end.

@@ -112,6 +112,10 @@ def negative(r: Recipe, x: View) -> View:
     return r.map("Sub", 0, x.typed(carrier(x.dtype)), 1)
 
 
+def relu_backward(r: Recipe, grad: View, out: View) -> View:
+    return r.map("ThresholdBackward", grad, out, Number(grad.dtype, fixed=0))
+
+
 def copysign(r: Recipe, a: View, b: View) -> View:
     bits, sign = signed(a.dtype), _sign_bit(a)
     size = r.map("BitwiseAndTensor", a.typed(bits), ~sign)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+import time
 
 from tenplug.plugin import BackendUnavailable, DeviceInfo, Hal, Memory, MemoryStats, Streams
 from tenplug_ascend import _installation, _libraries, _native
 
 # The table of dtypes is that of these two. A plain "Ascend910B" is of the generation before A2.
 _GENERATIONS = {r"Ascend910B\d": "atlas_a2", r"Ascend910_93": "atlas_a3"}
+
+_VISITING_SECONDS = 8
+"""Only an open device tells its memory. Opening all 16 of a machine could outlast the probe."""
 
 
 class AscendHal(Hal, Streams, Memory):
@@ -30,6 +34,7 @@ class AscendHal(Hal, Streams, Memory):
     elapsed_time = staticmethod(_native.elapsed_time)
     reset_peaks = staticmethod(_native.reset_peaks)
     empty_cache = staticmethod(_native.empty_cache)
+    free_memory = staticmethod(_native.free_memory)
 
     def __init__(self) -> None:
         _libraries.load()
@@ -41,7 +46,7 @@ class AscendHal(Hal, Streams, Memory):
             raise _no_device(str(error).removeprefix("ascend: ")) from error
         if not count:
             raise _no_device("CANN counts none")
-        memories = [_memory(index) for index in range(count)]
+        memories = _memories(count)
         name = _native.soc_name() or "an NPU that CANN cannot name"
         generation = next((g for start, g in _GENERATIONS.items() if re.match(start, name)), None)
         if generation is None:
@@ -49,10 +54,14 @@ class AscendHal(Hal, Streams, Memory):
                 f"the device is {name}, and only Atlas A2 (910B1 to 910B4) and A3 are supported"
             )
             raise BackendUnavailable(reason, "Use another backend.", state="wrong version")
-        details = {"cann_version": _installation.version()}
+        # The devices of one machine are of one kind.
+        unvisited = None, max(total for _, total in memories.values())
+        version = _installation.version()
         return [
-            DeviceInfo(name, total, generation, details={"free_memory": free, **details})
-            for free, total in memories
+            DeviceInfo(
+                name, total, generation, None, {"free_memory": free, "cann_version": version}
+            )
+            for free, total in (memories.get(index, unvisited) for index in range(count))
         ]
 
     def architectures(self) -> list[str]:
@@ -67,22 +76,24 @@ class AscendHal(Hal, Streams, Memory):
     def memory_stats(self, index: int) -> MemoryStats:
         return MemoryStats(*_native.memory_stats(index))
 
-    def free_memory(self, index: int) -> int:
-        return _native.memory_info(index)[0]
-
     def set_memory_limit(self, index: int, nbytes: int | None) -> None:
         _native.set_memory_limit(index, None if nbytes is None else min(nbytes, 2**63))
 
 
-def _memory(index: int) -> tuple[int, int]:
-    """Return the free and the total bytes. A device that does not open must not hide the others."""
-    try:
-        return _native.memory_info(index)
-    except (RuntimeError, MemoryError) as error:
-        if _native.device_count() > 1:
-            return 0, 0
-        reason = str(error).removeprefix("ascend: ")
-        raise BackendUnavailable(reason, "Check `npu-smi info`.", state="broken") from error
+def _memories(count: int) -> dict[int, tuple[int, int]]:
+    """Return the free and the total bytes of the devices that open, for as long as time allows."""
+    found, failures, deadline = {}, [], time.monotonic() + _VISITING_SECONDS
+    for index in range(count):
+        try:
+            found[index] = _native.visit_device(index)
+        except (RuntimeError, MemoryError) as error:
+            failures.append(str(error).removeprefix("ascend: "))
+        if found and time.monotonic() > deadline:
+            break
+    if not found:
+        reason = f"no Ascend device opens: {failures[0]}"
+        raise BackendUnavailable(reason, "Check `npu-smi info`.", state="broken")
+    return found
 
 
 def _no_device(cause: str) -> BackendUnavailable:

@@ -29,7 +29,10 @@ def require(condition: object) -> None:
 
 
 class Number(NamedTuple):
-    """An `aclScalar` or a plain number: the launch's argument at `position`, or else `fixed`."""
+    """An `aclScalar` or a plain number: the launch's argument at `position`, or else `fixed`.
+
+    Of a float narrower than float64, `fixed` is the bits.
+    """
 
     dtype: DType
     position: int | None = None
@@ -211,7 +214,8 @@ def _operand(kind: str, x: Any) -> Any:
     if not isinstance(x, Number):
         real = kind == "double" or isinstance(x, float)
         x = Number(FLOAT64 if real else BOOL if isinstance(x, bool) else INT64, fixed=x)
-    return x.position, x.fixed, CODES[FLOAT64 if x.dtype.floating else carrier(x.dtype)]
+    given_as_double = x.position is not None and x.dtype.floating
+    return x.position, x.fixed, CODES[FLOAT64 if given_as_double else carrier(x.dtype)]
 
 
 def _tensor(view: View) -> tuple[Any, ...]:

@@ -59,7 +59,7 @@ _KERNELS: dict[str, Kernel] = {
     "scatter": _indexing.scatter,
     "scatter_add": _indexing.scatter_add,
     "matmul": _products.matmul,
-    "relu_backward": mapping(direct("ThresholdBackward", 0.0), broadcasts=False),
+    "relu_backward": mapping(each.relu_backward, broadcasts=False),
     "silu_backward": mapping(direct("SiluBackward"), broadcasts=False),
     "gelu": mapping(direct("GeluV2", 0)),
     "gelu_backward": mapping(direct("GeluBackwardV2", "none"), broadcasts=False),
