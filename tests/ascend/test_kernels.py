@@ -10,8 +10,7 @@ import tenplug.nn.functional as F
 def test_every_declared_operator_has_dtypes_and_is_found():
     from tenplug_ascend import _dtypes, _libraries
 
-    assert _dtypes.TAKES.keys() - _libraries.load().keys() <= {"LeftShift", "RightShift"}
-    assert _libraries.load().keys() <= _dtypes.TAKES.keys()
+    assert _dtypes.TAKES.keys() == _libraries.load().keys()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "uint32", "bool"])
@@ -36,6 +35,15 @@ def test_integer_division_is_exact_and_never_traps():
     b = tp.asarray([2, -1, 0, 2], dtype=tp.int32)
     assert (a // b).tolist() == [2**29, -(2**31), 0, -4]
     assert (a % b).tolist() == [1, 0, 0, 1]
+
+
+def test_uint64_divides_and_shifts_in_all_its_bits():
+    edges = np.array([0, 1, 3, 62, 63, 64, 2**62, 2**63 - 1, 2**63, 2**64 - 1], np.uint64)
+    a, b = edges[:, None], edges[None]
+    for name in ("floor_divide", "remainder", "bitwise_left_shift", "bitwise_right_shift"):
+        with np.errstate(divide="ignore"):
+            expected = getattr(np, name)(a, b)
+        assert getattr(tp, name)(tp.asarray(a), tp.asarray(b)).tolist() == expected.tolist()
 
 
 def test_floor_division_of_floats_is_pythons():

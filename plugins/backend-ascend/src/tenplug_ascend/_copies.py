@@ -58,7 +58,8 @@ def cast(r: Recipe, x: View, dtype: DType) -> View:
     if x.dtype.integral and dtype.integral and dtype.itemsize <= x.dtype.itemsize:
         return x.typed(dtype)  # aclnnCast does not promise to wrap.
     target = dtype if x.dtype.floating else carrier(dtype)
-    source = contiguous(r, x) if x.dtype is BOOL else x
+    awkward = x.dtype is BOOL or carrier(x.dtype) is not x.dtype
+    source = contiguous(r, x) if awkward else x
     return r.new("Cast", x.shape, target, source, target).typed(dtype)
 
 

@@ -61,7 +61,6 @@ _GROUPS = [
     (_WIDE | _INTEGERS | {BOOL}, "ScatterAdd"),
     (_INTEGERS | {FLOAT16, FLOAT32}, "Sort"),
     (_INTEGERS | {BOOL}, "BitwiseAndTensor BitwiseOrTensor BitwiseXorTensor"),
-    (_INTEGERS, "LeftShift RightShift"),
     ({INT64}, "Arange FloorDivide"),
     ({INT64, FLOAT32}, "Clamp"),
     ({FLOAT32}, "Adds Muls EmbeddingDenseBackward LayerNorm LayerNormBackward"),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenplug_ascend._copies import MOST_BROADCAST_AXES, cast, store
-from tenplug_ascend._dtypes import BOOL, FLOAT32, INT64, UINT8, UINT64, carrier, is_half, signed
+from tenplug_ascend._dtypes import BOOL, FLOAT32, UINT8, carrier, is_half, signed
 from tenplug_ascend._recipe import Kernel, Number, Recipe, require
 from tenplug_ascend._views import View, merged
 
@@ -94,11 +94,11 @@ def comparison(name: str) -> Formula:
     return lambda r, a, b: r.map(name, ordered(r, a), ordered(r, b), dtype=BOOL)
 
 
-def _is(r: Recipe, a: View, b: View | float) -> View:
+def equals(r: Recipe, a: View, b: View | float) -> View:
     return r.map("EqTensor", a, b, dtype=BOOL)
 
 
-def _below(r: Recipe, a: View | float, b: View | float) -> View:
+def below(r: Recipe, a: View | float, b: View | float) -> View:
     return r.map("LtTensor", a, b, dtype=BOOL)
 
 
@@ -131,8 +131,8 @@ def nextafter(r: Recipe, a: View, b: View) -> View:
     """Floats of one sign are in the order of their bits, so this steps by adding to those."""
     integer = signed(a.dtype)
     bits, goal = a.typed(integer), b.typed(integer)
-    turning = _below(r, r.map("BitwiseXorTensor", bits, goal), 0)
-    inwards = r.map("BitwiseOrTensor", turning, _below(r, goal, bits))
+    turning = below(r, r.map("BitwiseXorTensor", bits, goal), 0)
+    inwards = r.map("BitwiseOrTensor", turning, below(r, goal, bits))
     moved = r.map("Add", bits, r.map("SWhere", inwards, -1, r.constant(1, integer)), 1)
     size, goal_size = (r.map("BitwiseAndTensor", x, ~_sign_bit(a)) for x in (bits, goal))
     least = r.map(
@@ -140,73 +140,8 @@ def nextafter(r: Recipe, a: View, b: View) -> View:
         r.map("BitwiseXorTensor", goal, goal_size),
         r.map("Minimum", goal_size, 1),
     )
-    moved = r.map("SWhere", _is(r, size, 0), least, moved)
-    result = r.map("SWhere", _is(r, bits, goal), goal, moved).typed(a.dtype)
+    moved = r.map("SWhere", equals(r, size, 0), least, moved)
+    result = r.map("SWhere", equals(r, bits, goal), goal, moved).typed(a.dtype)
     for x in (a, b):
-        result = r.map("SWhere", _is(r, x, x), result, x)
+        result = r.map("SWhere", equals(r, x, x), result, x)
     return result
-
-
-def _divisor(r: Recipe, b: View) -> tuple[View, View]:
-    """Return int64 divisors with 1 in place of 0 and -1, which can trap, and where they were."""
-    require(b.dtype is not UINT64)
-    b = cast(r, b, INT64)  # In int32, only 24 bits are promised.
-    awkward = r.map("BitwiseOrTensor", _is(r, b, 0), _is(r, b, -1))
-    return r.map("SWhere", awkward, 1, b), awkward
-
-
-def remainder(r: Recipe, a: View, b: View) -> View:
-    if a.dtype.floating:
-        return r.map("RemainderTensorTensor", a, b)
-    return r.map("RemainderTensorTensor", cast(r, a, INT64), _divisor(r, b)[0]).typed(a.dtype)
-
-
-def floor_divide(r: Recipe, a: View, b: View) -> View:
-    if a.dtype.floating:
-        # The floor of a rounded quotient may be one too high: 1 // 0.1 is 9.
-        rest = remainder(r, a, b)
-        quotient = r.map("Round", r.map("Div", r.map("Sub", a, rest, 1), b))
-        quotient = r.map("SWhere", _is(r, rest, b), -1.0, quotient)
-        return r.map("SWhere", _is(r, b, 0.0), r.map("Div", a, b), quotient)
-    divisor, awkward = _divisor(r, b)
-    quotient = r.map("FloorDivide", cast(r, a, INT64), divisor)
-    return r.map("Mul", quotient, r.map("SWhere", awkward, cast(r, b, INT64), 1)).typed(a.dtype)
-
-
-def power(r: Recipe, a: View, b: View) -> View:
-    if a.dtype.floating:
-        return r.map("PowTensorTensor", a, b)
-    require(a.dtype is not UINT64)
-    base, exponent = cast(r, a, INT64), cast(r, b, INT64)
-    # A negative power is 0, but for those of 1 and -1, in which only its parity counts.
-    inverse = _below(r, exponent, 0)
-    exponent = r.map("SWhere", inverse, r.map("BitwiseAndTensor", exponent, 1), exponent)
-    fraction = r.map("NeTensor", r.map("Abs", base), 1, dtype=BOOL)
-    vanishes = r.map("BitwiseAndTensor", inverse, fraction)
-    return r.map("SWhere", vanishes, 0, r.map("PowTensorTensor", base, exponent)).typed(a.dtype)
-
-
-def _shift_counts(r: Recipe, b: View) -> tuple[View, View]:
-    """Return counts that CANN's shifts are defined for, and where they are those of `b`."""
-    given = b.typed(carrier(b.dtype))
-    counts = r.map("BitwiseAndTensor", given, 8 * b.dtype.itemsize - 1)
-    return counts, _is(r, counts, given)
-
-
-def left_shift(r: Recipe, a: View, b: View) -> View:
-    counts, valid = _shift_counts(r, b)
-    return r.map("SWhere", valid, direct("LeftShift")(r, a, counts), 0)
-
-
-def right_shift(r: Recipe, a: View, b: View) -> View:
-    counts, valid = _shift_counts(r, b)
-    x, last = a.typed(carrier(a.dtype)), 8 * a.dtype.itemsize - 1
-    # The result has the shape of the first input, so that one must not be broadcast.
-    x = x.expanded(tuple(map(max, x.shape, counts.shape)))
-    if a.dtype.kind == "signed":
-        return r.map("RightShift", x, r.map("SWhere", valid, counts, last))
-    shifted = r.map("RightShift", x, counts)
-    if x.dtype is not a.dtype:  # Clear the copies of the top bit.
-        above = r.map("LeftShift", -2, r.map("Sub", last, counts, 1))
-        shifted = r.map("BitwiseAndTensor", shifted, r.map("BitwiseXorTensor", above, -1))
-    return r.map("SWhere", valid, shifted, 0)

@@ -71,7 +71,7 @@ class AscendHal(Hal, Streams, Memory):
         return _native.take_stream(index)
 
     def create_stream(self, index: int, priority: int) -> _native.Stream:
-        return _native.take_stream(index)  # A2 and A3 have no stream priorities.
+        return _native.take_stream(index)  # CANN ignores priorities.
 
     def memory_stats(self, index: int) -> MemoryStats:
         return MemoryStats(*_native.memory_stats(index))

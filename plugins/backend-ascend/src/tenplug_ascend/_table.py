@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from tenplug.plugin import ARRAY_OPS, NN_OPS
-from tenplug_ascend import _copies, _indexing, _norms, _products, _random, _reductions, _windows
+from tenplug_ascend import (
+    _copies,
+    _division,
+    _indexing,
+    _norms,
+    _products,
+    _random,
+    _reductions,
+    _windows,
+)
 from tenplug_ascend import _elementwise as each
 from tenplug_ascend._elementwise import direct, mapping
 from tenplug_ascend._recipe import Kernel, preparing
@@ -29,9 +38,9 @@ _KERNELS: dict[str, Kernel] = {
     "subtract": mapping(direct("Sub", 1)),
     "multiply": each.commutative("Mul", "Muls", "BitwiseAndTensor"),
     "divide": mapping(direct("Div")),
-    "floor_divide": mapping(each.floor_divide),
-    "remainder": mapping(each.remainder),
-    "pow": mapping(each.power),
+    "floor_divide": mapping(_division.floor_divide),
+    "remainder": mapping(_division.remainder),
+    "pow": mapping(_division.power),
     "copysign": mapping(each.copysign, rounds_numbers=True),
     "nextafter": mapping(each.nextafter),
     "maximum": mapping(each.extreme("Maximum"), rounds_numbers=True),
@@ -43,8 +52,8 @@ _KERNELS: dict[str, Kernel] = {
     "bitwise_and": mapping(direct("BitwiseAndTensor")),
     "bitwise_or": mapping(direct("BitwiseOrTensor")),
     "bitwise_xor": mapping(direct("BitwiseXorTensor")),
-    "bitwise_left_shift": mapping(each.left_shift),
-    "bitwise_right_shift": mapping(each.right_shift),
+    "bitwise_left_shift": mapping(_division.left_shift),
+    "bitwise_right_shift": mapping(_division.right_shift),
     "where": mapping(direct("SWhere"), rounds_numbers=True),
     "sum": _reductions.total,
     "prod": _reductions.product,
