@@ -143,3 +143,23 @@ def test_a_recording_that_fails_costs_only_speed(playing):
     """
     for call in ("cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphInstantiateWithFlags"):
         assert playing(script, fail=f"{call}:1") == "{1.0} 0 0"
+
+
+def test_a_lack_of_memory_in_the_middle_of_a_recording_passes(playing):
+    script = """
+        def recordings():
+            return driver().standin_calls(b"cuStreamBeginCapture")
+
+        def fresh():
+            return tp.compile(lambda x: x.cumsum(0).softmax(0).cumsum(0).max())
+
+        x, scout, compiled = tp.ones(9), fresh(), fresh()
+        scout(x).item()
+        while not recordings():  # `compiled` stays one call behind, so its next call records.
+            compiled(x).item(), scout(x).item()
+        tp.empty(5000)  # Giving this back waits for the device, which no recording survives.
+        before = recordings()
+        driver().standin_fail(b"cuLaunchKernel", 1, 2)
+        print(round(compiled(x).item(), 4), recordings() - before)
+    """
+    assert playing(script) == "1.0 2"

@@ -148,6 +148,11 @@ def test_a_child_that_is_forked_after_work_is_told_to_spawn(playing):
     assert playing(work + FORK).split() == ["True", "3.0"]
 
 
+def test_so_is_one_that_is_forked_after_another_library_has_started_the_driver(playing):
+    other = "\n    kept = tp.backend(), driver().cuInit(0)"
+    assert playing(other + FORK).split() == ["True", "3.0"]
+
+
 def test_exit_is_clean_with_queued_work_and_a_busy_daemon(playing):
     script = """
         def work():

@@ -124,3 +124,11 @@ def test_a_module_that_does_not_fit_is_loaded_after_the_cache_is_emptied(playing
         print(tp.ones(2).tolist(), driver().standin_calls(b"cuMemFree"))
     """
     assert playing(script) == "[1.0, 1.0] 1"
+
+
+def test_free_memory_is_the_drivers_figure_of_the_moment(playing):
+    script = """
+        kept = tp.empty(16 << 20, dtype=tp.uint8)
+        print(hal.get_device_properties().free_memory >> 20)
+    """
+    assert playing(script, memory=64 * MIB) == "48"

@@ -72,6 +72,13 @@ py::tuple memory_stats(int index) {
                         s.cache_hits, limit);
 }
 
+size_t free_memory(int index) {
+  const Current current(Device::open(index).context);
+  size_t free, total;
+  TENPLUG_CU(cuMemGetInfo, &free, &total);
+  return free;
+}
+
 void empty_cache(int index) {
   Device& device = Device::open(index);
   return_loans();
@@ -94,7 +101,8 @@ void bind_memory(py::module_& module) {
   module.attr("Buffer") = steal(Buffer::define("tenplug_cuda.Buffer", /*host_memory=*/false));
 
   module.def("upload", upload).def("download", download);
-  module.def("memory_stats", memory_stats).def("empty_cache", empty_cache);
+  module.def("memory_stats", memory_stats).def("free_memory", free_memory);
+  module.def("empty_cache", empty_cache);
   module.def("reset_peaks", [](int index, bool allocated, bool reserved) {
     Device::open(index).allocator.reset_peaks(allocated, reserved);
   });

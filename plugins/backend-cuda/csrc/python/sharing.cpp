@@ -51,9 +51,9 @@ void lend(py::handle queue, py::handle buffer, uintptr_t consumer) {
   Stream& stream = stream_from(queue);
   Uses& uses = Buffer::from(buffer.ptr()).block->notes;
   const auto handle = reinterpret_cast<CUstream>(consumer);
+  const Current current(stream.context);
   uses.gather(stream);
   if (handle && handle != stream.handle) {
-    const Current current(stream.context);
     TENPLUG_CU(cuStreamWaitEvent, handle, Event(stream).handle(), CU_EVENT_WAIT_DEFAULT);
   }
   uses.lend(stream.device.find_stream(handle));

@@ -51,6 +51,9 @@ void fail(CUresult result, const char* call) {
         " An earlier kernel has crashed, and this process cannot use the device again."
         " CUDA_LAUNCH_BLOCKING=1 shows which one.";
   }
+  if (result == CUDA_ERROR_NOT_INITIALIZED) {
+    message += " If this process was forked after any library had started CUDA, use spawn instead.";
+  }
   throw DriverError(result, message);
 }
 

@@ -17,7 +17,7 @@
   X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSynchronize)            \
   X(cuCtxGetStreamPriorityRange)                                                           \
   X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemHostGetDevicePointer)                \
-  X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync)                                                \
+  X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemGetInfo)                                \
   X(cuStreamCreateWithPriority) X(cuStreamQuery) X(cuStreamSynchronize)                    \
   X(cuStreamWaitEvent)                                                                     \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery)                      \

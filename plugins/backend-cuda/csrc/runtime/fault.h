@@ -11,7 +11,8 @@ namespace tenplug::cuda {
 // Returns the number, never 0, by which a kernel names the op that an index came from.
 int64_t origin_number(const std::string& origin);
 
-// A record in host memory that kernels can write. It is never freed, and copies share it.
+// A record in host memory that kernels can write. It is never freed, and copies share it. A forked
+// child does not inherit that memory, so it must have failed at a `Current` before it gets here.
 class Fault {
  public:
   Fault();

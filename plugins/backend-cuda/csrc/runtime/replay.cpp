@@ -13,15 +13,29 @@ constexpr uint64_t kWorthwhileCalls = 16;
 constexpr size_t kSmallestGraph = 2;
 constexpr int kMostRefusals = 3;
 
-void launch_each(Stream& stream, std::span<const Replay::Command> commands,
-                 std::span<const uint64_t> addresses) {
+// Calls `use(steps, words)` for each command.
+template <class Use>
+void for_commands(std::span<const Replay::Command> commands, std::span<const uint64_t> addresses,
+                  const Use& use) {
   for (const auto& [steps, operands] : commands) {
     uint64_t words[kMaxArguments];
     std::ranges::transform(operands, words, [&](Operand operand) -> uint64_t {
       return operand ? operand.word(addresses.data()) : operand.offset;
     });
-    enqueue_steps(steps, stream, words);
+    use(steps, words);
   }
+}
+
+// Making room waits for the device, which is an error during a recording. So the whole recording
+// is tried again, and not the one step.
+std::unique_ptr<Capture> record(Stream& stream, std::span<const Replay::Command> commands,
+                                std::span<const uint64_t> addresses) {
+  const auto work = [&](Stream& recorder) {
+    for_commands(commands, addresses, [&](const Steps& steps, Words words) {
+      for (const auto& step : steps) step->enqueue(recorder, words);
+    });
+  };
+  return stream.device.with_room([&] { return std::make_unique<Capture>(stream, work); });
 }
 
 }  // namespace
@@ -61,8 +75,7 @@ void Replay::divide(Stream& stream, std::span<const uint64_t> addresses) {
     segments_.push_back({run, nullptr});
     if (!fixed || run.size() < kSmallestGraph || refusals_ >= kMostRefusals) continue;
     try {
-      segments_.back().capture = std::make_unique<Capture>(
-          stream, [&](Stream& recorder) { launch_each(recorder, run, addresses); });
+      segments_.back().capture = record(stream, run, addresses);
     } catch (const std::exception&) {
       // Nothing has run. If the cause is not the recording itself, the launches will meet it too.
       ++refusals_;
@@ -76,7 +89,8 @@ void Replay::enqueue(Stream& stream, std::span<const uint64_t> addresses) {
     if (capture) {
       stream.device.with_room([&] { capture->launch(); });
     } else {
-      launch_each(stream, commands, addresses);
+      for_commands(commands, addresses,
+                   [&](const Steps& steps, Words words) { enqueue_steps(steps, stream, words); });
     }
   }
 }

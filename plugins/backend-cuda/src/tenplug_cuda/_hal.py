@@ -45,6 +45,7 @@ class CudaHal(Hal, Streams, Memory, Sharing, Batches):
     elapsed_time = staticmethod(_native.elapsed_time)
     reset_peaks = staticmethod(_native.reset_peaks)
     empty_cache = staticmethod(_native.empty_cache)
+    free_memory = staticmethod(_native.free_memory)
     address = staticmethod(_native.address)
     adopt = staticmethod(_native.adopt)
 
