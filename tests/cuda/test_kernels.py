@@ -1,5 +1,7 @@
 """Sizes on both sides of each threshold in the kernels and their launches, against NumPy."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -218,3 +220,50 @@ def test_counts_beyond_32_bits(emulated, request):
     x = tp.zeros(2**31 + 8, dtype=tp.uint8)
     x[-1] = 1
     assert (x.sum().item(), x.argmax().item()) == (1, 2**31 + 7)
+
+
+def test_a_scatter_adds_subnormals():
+    tiny, index = 2.0**-140, tp.asarray([0, 0, 1, 2, 2])
+    values = tp.asarray([tiny, tiny, 0.0, 2.0**-125, -(2.0**-125) + tiny])
+    found = tp.asarray([0.0, tiny, 0.0]).scatter_add(0, index, values)
+    assert found.tolist() == [2 * tiny, tiny, tiny]
+
+
+@pytest.mark.parametrize("dtype", [tp.float32, tp.float64], ids=str)
+def test_a_product_does_not_overflow_in_its_parts(dtype):
+    counting = tp.arange(3000).to(dtype)
+    assert counting.prod().item() == 0 and not tp.cumulative_prod(counting).any().item()
+    factors = tp.asarray([[2.0**100] * 8 + [2.0**-100] * 8] * 700, dtype=dtype)
+    assert (factors.prod().item(), factors.prod(0)[::8].tolist()) == (1, [np.inf, 0])
+    special = tp.asarray([[0, np.inf], [np.nan, 1], [-np.inf, 2], [-0.0, 2]], dtype=dtype)
+    assert str(special.prod(1).tolist()) == "[nan, nan, -inf, -0.0]"
+
+
+def test_a_running_product_of_several_chunks():
+    signs = rng.choice(np.float32([-1, 1]), 2**17 + 3)
+    np.testing.assert_array_equal(tp.cumulative_prod(tp.asarray(signs)).numpy(), signs.cumprod())
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "power"),
+    [
+        (tp.float64, tp.float16, 0),
+        (tp.float64, tp.bfloat16, 0),
+        (tp.int32, tp.bfloat16, 30),
+        (tp.int64, tp.bfloat16, 62),
+    ],
+    ids=str,
+)
+def test_a_cast_to_half_precision_rounds_once(source, target, power):
+    unit = Fraction(tp.finfo(target).eps) * 2**power
+    nudge, low = (1 if power else Fraction(1, 2**50)), 2**power
+    # Just beside the ties, each on the side away from its even neighbour, and then on them.
+    near = [low + unit / 2 + nudge, low + 3 * unit / 2 - nudge, low + unit / 2, low + 3 * unit / 2]
+    for sign in (1, -1):
+        x = tp.asarray([(int if power else float)(sign * each) for each in near], dtype=source)
+        assert x.to(target).double().tolist() == [sign * (low + n * unit) for n in (1, 1, 0, 2)]
+
+
+def test_a_half_nan_has_a_sign():
+    x = tp.asarray(np.array([0xFE00, 0x7E00], np.uint16).view(np.float16))
+    assert x.signbit().tolist() == [True, False]

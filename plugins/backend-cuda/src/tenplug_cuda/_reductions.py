@@ -26,6 +26,7 @@ _WARP = 32
 _FEWEST_ITEMS = 8  # For one thread. With fewer, combining the threads costs more than they save.
 _MOST_ITEMS = 256  # For one thread. Rounding errors grow with what is added up in sequence.
 _CHUNK = 32  # Of a scan.
+_CHUNK_OF_FACTORS = 2**16  # The product of a chunk may overflow where the running one does not.
 
 
 class Reducer(NamedTuple):
@@ -75,8 +76,12 @@ def _teams(kept: Nest, reduced: Nest) -> tuple[int, int]:
 def fold(call: Call) -> Prepared:
     recipe = Recipe(call)
     x, out = recipe.views
-    name = f"Fold<{_FORMULAS[call.op]}, {out.dtype}>"
-    reducer = Reducer(name, widened(out.dtype).itemsize, recipe.lay_out(out).at)
+    at = recipe.lay_out(out).at
+    if call.op == "prod" and out.dtype.floating:
+        reducer = Reducer(f"Product<{out.dtype}>", 16, at)
+    else:
+        name = f"Fold<{_FORMULAS[call.op]}, {out.dtype}>"
+        reducer = Reducer(name, widened(out.dtype).itemsize, at)
     reduce(recipe, reducer, call.attrs["axes"], x)
     return recipe.finish()
 
@@ -97,10 +102,11 @@ def cumulative(call: Call) -> Prepared:
 
 
 def _scan(recipe: Recipe, formula: str, x: View, out: View, axis: int) -> None:
-    chunks = ceil_div(x.shape[axis], _CHUNK)
+    chunk = _CHUNK_OF_FACTORS if formula == "Multiply" and x.dtype.floating else _CHUNK
+    chunks = ceil_div(x.shape[axis], chunk)
     shape = replaced(x.shape, axis, chunks)
     body, count = f"Scan<{formula}, {x.dtype}>", math.prod(shape)
-    fields = count, lines(x.shape, axis), _CHUNK, divisor(chunks), x.at
+    fields = count, lines(x.shape, axis), chunk, divisor(chunks), x.at
     if chunks == 1:
         recipe.each(body, count, fields, None, out.at)
         return

@@ -67,7 +67,19 @@ STANDIN_SHUFFLE(__shfl_xor_sync, kXor)
   inline T name##_system(T* address, standin::Value<T> value) { \
     return name(address, value);                                \
   }
-STANDIN_ATOMIC(atomicAdd, old + value, unsigned long long, float, double)
+namespace standin {
+// In global memory, PTX's atom.add.f32 takes and gives subnormals as zero.
+template <class T>
+inline T flushed(T x) {
+  return x;
+}
+inline float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? x * 0 : x; }
+template <class T>
+inline T atomic_sum(T a, T b) {
+  return flushed(flushed(a) + flushed(b));
+}
+}  // namespace standin
+STANDIN_ATOMIC(atomicAdd, standin::atomic_sum(old, value), unsigned long long, float, double)
 STANDIN_ATOMIC(atomicSub, old - value, int)
 STANDIN_ATOMIC(atomicExch, value, unsigned long long, float)
 STANDIN_ATOMIC(atomicMin, value < old ? value : old, unsigned long long, long long)

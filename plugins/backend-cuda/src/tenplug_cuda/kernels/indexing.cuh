@@ -31,6 +31,22 @@ struct Gather {
   }
 };
 
+// The GPU's own atomic addition takes and gives subnormal float32s as zero. That can show only
+// beside a tiny `value`: next to a larger one, they are lost in the rounding and cannot come out.
+template <class T>
+void add_atomically(T* total, T value) {
+  if constexpr (kSame<T, float32>) {
+    if (fabs(value) < 0x1p-100f) {
+      uint32* word = reinterpret_cast<uint32*>(total);
+      for (uint32 seen = *static_cast<volatile uint32*>(word);;) {
+        const uint32 before = seen, after = bits_of(from_bits<T>(before) + value);
+        if (after == before || (seen = atomicCAS(word, before, after)) == before) return;
+      }
+    }
+  }
+  atomicAdd(total, value);
+}
+
 // Adds in whatever order the threads arrive.
 template <class Nest, class T>
 struct AtomicScatter {
@@ -45,7 +61,7 @@ struct AtomicScatter {
     grid.for_threads(nest.count, [&](int64 item) {
       const auto place = nest.locate(item);
       const int64 position = rule.resolve(index[place[1]]);
-      if (position >= 0) atomicAdd(out + place[0] + position * stride, values[place[2]]);
+      if (position >= 0) add_atomically(out + place[0] + position * stride, values[place[2]]);
     });
   }
 };

@@ -23,6 +23,10 @@ TENPLUG_UNARY(sinh) TENPLUG_UNARY(cosh) TENPLUG_UNARY(tanh)
 TENPLUG_UNARY(asinh) TENPLUG_UNARY(acosh) TENPLUG_UNARY(atanh)
 TENPLUG_BINARY(fmod) TENPLUG_BINARY(pow) TENPLUG_BINARY(atan2) TENPLUG_BINARY(hypot)
 TENPLUG_BINARY(copysign) TENPLUG_BINARY(nextafter) TENPLUG_BINARY(fmax)
+inline float32 frexp(float32 x, int* exponent) { return ::frexpf(x, exponent); }
+inline float64 frexp(float64 x, int* exponent) { return ::frexp(x, exponent); }
+inline float32 ldexp(float32 x, int exponent) { return ::ldexpf(x, exponent); }
+inline float64 ldexp(float64 x, int exponent) { return ::ldexp(x, exponent); }
 
 // a * b + c. The compiler is told to fuse none by itself, so that an op gives the same bits alone
 // as in a chain.

@@ -100,7 +100,7 @@ T neutral() {
   return T(kSame<Formula, Multiply>);
 }
 
-// The sum, product, maximum or minimum.
+// The sum, the maximum, the minimum, or the product of integers.
 template <class Formula, class Out>
 struct Fold {
   using State = Wide<Out>;
@@ -111,6 +111,39 @@ struct Fold {
   static State lift(int64, auto x) { return static_cast<State>(x); }
   static State combine(State a, State b) { return Formula::of(a, b); }
   void finish(int64 offset, State state) const { out[offset] = cast<Out>(state); }
+};
+
+// The product of floats. Its exponent is kept apart, or else one thread's share could overflow
+// while another's has a zero, which would make a NaN.
+template <class Out>
+struct Product {
+  using W = Wide<Out>;
+
+  struct State {
+    W fraction;
+    int64 exponent;
+  };
+
+  Out* out;
+
+  static State identity() { return {1, 0}; }
+
+  static State lift(int64, W x) {
+    int exponent = 0;
+    const W fraction = frexp(x, &exponent);
+    return {fraction, exponent};
+  }
+
+  static State combine(State a, State b) {
+    const State both = lift(0, a.fraction * b.fraction);
+    return {both.fraction, both.exponent + a.exponent + b.exponent};
+  }
+
+  void finish(int64 offset, State state) const {
+    constexpr int64 kBeyond = 4096;  // The range of every float.
+    out[offset] =
+        cast<Out>(ldexp(state.fraction, greatest(least(state.exponent, +kBeyond), -kBeyond)));
+  }
 };
 
 // The position of the first NaN, or else of the first maximum or minimum.

@@ -61,11 +61,29 @@ Wide<T> widen(T x) {
   if constexpr (kSame<T, float16>) {
     float32 wide;
     asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-    return wide;
+    return copysignf(wide, __uint_as_float(uint32{x.bits} << 16));  // `cvt` drops that of a NaN.
   } else if constexpr (kSame<T, bfloat16>) {
     return __uint_as_float(uint32{x.bits} << 16);
   } else {
     return x;
+  }
+}
+
+// Returns `x` with its last bit set if any are lost, so that rounding that again is as good as
+// rounding `x` once.
+template <class T>
+float32 round_to_odd(T x) {
+  if constexpr (kSame<T, float32> || sizeof(T) < 4) {
+    return x;
+  } else {
+    float64 wide = x;
+    if constexpr (kSame<T, int64> || kSame<T, uint64>) {
+      constexpr T kLost = 0x7ff;  // By a float64, at most.
+      if (::fabs(wide) >= 0x1p53 && (x & kLost)) wide = (x & ~kLost) | (kLost + 1);
+    }
+    const float32 nearest = wide;
+    const bool over = ::fabs(float64{nearest}) > ::fabs(wide), inexact = nearest != wide;
+    return __uint_as_float((__float_as_uint(nearest) - over) | inexact);
   }
 }
 
@@ -74,11 +92,9 @@ template <class T, class From>
 T cast(From x) {
   if constexpr (kHalf<T>) {
     uint16 bits;
-    const float32 single = static_cast<float32>(x);
+    const float32 single = round_to_odd(x);
     if constexpr (kSame<T, bfloat16>) {
       asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(single));
-    } else if constexpr (kSame<From, float64>) {
-      asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(x));
     } else {
       asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(single));
     }
