@@ -1,8 +1,7 @@
 """A plugin as a vendor wrote it for contract 1. Every later core must load it, and it must pass.
 
-The rule: once both the CUDA and the Ascend plugin run on contract 1, this file and `surface.txt`
-are never edited again, and a core that fails with them is at fault. Until then they may follow a
-deliberate change of the contract.
+Contract 1 is frozen: this file and `surface.txt` are never edited, and a core that fails with them
+is at fault.
 
 It has every hook, gives records their fields by position, and calls nothing else of the core.
 """
