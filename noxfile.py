@@ -74,6 +74,7 @@ def cuda(session: nox.Session) -> None:
 @nox.session
 def ascend(session: nox.Session) -> None:
     """Install `tenplug[ascend]`, and test it on the NPU or, without one, on the stand-in."""
+    use_tools(session, "models")
     run_ascend_tests(session)
 
 
@@ -91,14 +92,13 @@ def tests(session: nox.Session, backend: str) -> None:
 @each("backend", (*BACKENDS, "cuda", "ascend"))
 def matrix(session: nox.Session, backend: str) -> None:
     """Run all the tests of one backend on one Python. Only one Python has PyTorch."""
-    if backend == "ascend":
-        run_ascend_tests(session)
-        return
     with_torch = session.python == ORACLE_PYTHON
     use_tools(session, "models" if with_torch else "test-without-torch")
     options = () if with_torch else ("-pwithout_torch",)
     if backend == "cuda":
         run_cuda_tests(session, *options)
+    elif backend == "ascend":
+        run_ascend_tests(session, *options)
     else:
         run_tests(session, backend, *options, leaving=() if with_torch else ("models",))
 

@@ -19,7 +19,6 @@ from tools.environments import (
     group,
     install_extra,
     install_wheels,
-    use_tools,
 )
 
 NATIVE_PLUGINS = (CPU, CUDA, ASCEND) if sys.platform == "linux" else (CPU,)
@@ -78,16 +77,16 @@ def run_cuda_tests(session: nox.Session, *options: str) -> None:
     session.run(*standin, *PYTEST, *arguments, env={"TENPLUG_BACKEND": "cuda"})
 
 
-def run_ascend_tests(session: nox.Session) -> None:
+def run_ascend_tests(session: nox.Session, *options: str) -> None:
     if ASCEND not in NATIVE_PLUGINS:
         session.skip("The Ascend plugin builds only on Linux.")
-    use_tools(session, "pytest")
     install_extra(session, "ascend", CPU, ASCEND)
     session.install("--no-deps", "--no-compile", *group("ascend-headers"))
     real = Path("/dev/davinci_manager").exists()
     standin = () if real else ("python", "tests/ascend/standin", "--")
-    arguments = session.posargs or ["tests/ascend"]
-    session.run(*standin, *PYTEST, *arguments, env={"TENPLUG_BACKEND": "ascend"})
+    # PyTorch would otherwise import torch_npu, which needs the real CANN.
+    variables = {"TENPLUG_BACKEND": "ascend", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+    session.run(*standin, *PYTEST, *options, *(session.posargs or ["tests/ascend"]), env=variables)
 
 
 @contextmanager
