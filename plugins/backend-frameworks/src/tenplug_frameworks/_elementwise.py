@@ -6,12 +6,23 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from tenplug.plugin import ARRAY_OPS, NN_OPS, Call, Launch
+from tenplug.plugin import Call, Launch
 from tenplug_frameworks import _dtypes, _floats, _integers
 from tenplug_frameworks._array import Array, apply, where
 from tenplug_frameworks._framework import BOOL, INT64, MAX_RANK, Framework
 from tenplug_frameworks._launch import Kernel, computing, launching
 from tenplug_frameworks._layout import Layout, merged, permuted, unbroadcast
+
+_HELPERS = {
+    "isnan",
+    "modulus",
+    "quotient",
+    "left_shift",
+    "right_shift",
+    "logical_and",
+    "logical_or",
+}
+"""The functions that only serve formulas, even if a later contract has ops of their names."""
 
 
 def _layouts(call: Call) -> list[Layout]:
@@ -79,6 +90,6 @@ def _arithmetic(framework: Framework, call: Call) -> Launch | None:
 
 def kernels(framework: Framework) -> dict[str, Kernel]:
     """Return the elementwise kernels, which are more if the framework has more functions."""
-    names = {*framework.functions, *_floats.FORMULAS, *_integers.FORMULAS} & {*ARRAY_OPS, *NN_OPS}
+    names = {*framework.functions, *_floats.FORMULAS, *_integers.FORMULAS} - _HELPERS
     moves = {"fill": _fill, "copy": _copy, "cast": _cast, "where": _where}
     return dict.fromkeys(names, _arithmetic) | moves
