@@ -42,6 +42,16 @@ def test_a_chain_is_one_kernel(calls):
     assert calls(lambda: compiled(x, y)) == (1, 0, 0)
 
 
+def test_a_long_chain_of_mixed_dtypes():
+    def function(x):
+        for step in range(40):
+            x = (x.clip(-step, 50) * 1.5).to((tp.int32, tp.float64, tp.float16)[step % 3])
+        return x
+
+    x = tp.arange(-9.0, 9.0)
+    assert tp.compile(function)(x).tolist() == function(x).tolist()
+
+
 def test_numbers_in_a_chain_keep_every_bit():
     def function(x):
         return ((x + (2**62 + 1)) * -3) >> 1

@@ -62,8 +62,9 @@ def nest(shape: Sequence[int], strides: Sequence[Sequence[int]], lead: int) -> N
         for size, each in zip(shape, zip(*strides, strict=True), strict=True)
         if size > 1
     ]
+    axes.reverse()  # Of axes that tie, such as broadcast ones, the last counts as the fastest.
     merged: list[Axis] = []
-    for axis in sorted(axes[::-1], key=lambda axis: abs(axis.strides[lead]) or math.inf):
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[lead]) or math.inf):
         if merged and axis.strides == tuple(merged[-1].size * s for s in merged[-1].strides):
             merged[-1] = merged[-1]._replace(size=merged[-1].size * axis.size)
         else:

@@ -6,45 +6,56 @@
 //         Term<Add, float32, 4, 1>>
 #pragma once
 
-#include "types.cuh"
+#include "inputs.cuh"
 
 namespace tenplug {
 
-template <int K, class First, class... Rest>
-__forceinline__ auto pick(First first, Rest... rest) {
-  if constexpr (K == 0) {
-    return first;
-  } else {
-    return pick<K - 1>(rest...);
-  }
+// The values are the bases of one struct. Finding them by recursion over a list of arguments would
+// take the compiler a time that grows as the cube of their number.
+template <int K, class T>
+struct Numbered {
+  T value;
+};
+
+template <class... Each>
+struct Values : Each... {};
+
+template <int K, class T>
+__forceinline__ T& pick(Numbered<K, T>& values) {
+  return values.value;
 }
 
 // Its result is rounded to its dtype, as it would be on its way through memory.
 template <class Formula, class Out, int... K>
 struct Term {
-  template <class... T>
-  static __forceinline__ auto of(T... values) {
-    return widen(cast<Out>(Formula::of(pick<K>(values...)...)));
+  using Result = Wide<Out>;
+
+  static __forceinline__ Result of(auto& values) {
+    return widen(cast<Out>(Formula::of(pick<K>(values)...)));
   }
 };
 
 template <class T, uint64 Bits>
 struct Constant {
-  template <class... Any>
-  static __forceinline__ T of(Any...) {
-    return from_bits<T>(Bits);
-  }
+  using Result = T;
+
+  static __forceinline__ Result of(auto&) { return from_bits<T>(Bits); }
 };
 
-template <class First, class... Rest>
+template <class... Terms>
 struct Chain {
   template <class... T>
-  static __forceinline__ auto of(T... values) {
-    if constexpr (sizeof...(Rest) == 0) {
-      return First::of(values...);
-    } else {
-      return Chain<Rest...>::of(values..., First::of(values...));
-    }
+  static __forceinline__ auto of(T... inputs) {
+    return evaluate(Counting<sizeof...(T)>(), Counting<sizeof...(Terms)>(), inputs...);
+  }
+
+ private:
+  template <int... I, int... K, class... T>
+  static __forceinline__ auto evaluate(Indices<I...>, Indices<K...>, T... inputs) {
+    constexpr int kInputs = sizeof...(T);
+    Values<Numbered<I, T>..., Numbered<kInputs + K, typename Terms::Result>...> values;
+    ((pick<I>(values) = inputs), ...);
+    return ((pick<kInputs + K>(values) = Terms::of(values)), ...);
   }
 };
 
