@@ -75,7 +75,8 @@ def cuda(session: nox.Session) -> None:
 def ascend(session: nox.Session) -> None:
     """Install `tenplug[ascend]`, and test it on the NPU or, without one, on the stand-in."""
     use_tools(session, "models")
-    run_ascend_tests(session)
+    session.log(f"The kit at its default depth is left to matrix-{ORACLE_PYTHON}(ascend).")
+    run_ascend_tests(session, "--deselect=tests/ascend/test_conformance.py::test_the_whole_kit")
 
 
 @nox.session

@@ -24,8 +24,8 @@ def command(*arguments, **variables):
     return done.stdout
 
 
-def test_the_kit_passes_with_every_primitive_on_the_device():
-    report = json.loads(command("check", "ascend", "--json"))
+def test_the_quick_kit_passes_with_every_primitive_on_the_device():
+    report = json.loads(command("check", "ascend", "--json", "--quick"))
     assert report["failures"] == [] and report["passed"]
     found = {op: each["status"] for op, each in report["ops"].items()}
     assert {found[op] for op in PRIMITIVES} == {"native"}
@@ -33,6 +33,20 @@ def test_the_kit_passes_with_every_primitive_on_the_device():
     assert {found[op] for op in found if not schemas[op].host} == {"native", "decomposed"}
     composed = {op for op in NN_OPS if found[op] != "native"}
     assert composed == {"cross_entropy", "cross_entropy_backward", "sgd_step", "adam_step"}
+
+
+def test_kernels_that_differ_by_dtype_pass_in_each():
+    ops = (
+        "cast,negative,round,floor_divide,remainder,pow,copysign,nextafter,maximum,less,sum,max,"
+        "bitwise_left_shift,bitwise_right_shift,argmax,argsort,scatter,scatter_add"
+    )
+    report = json.loads(command("check", "ascend", "--json", "--op", ops))
+    assert report["failures"] == [] and report["passed"]
+
+
+def test_the_whole_kit_passes():
+    report = json.loads(command("check", "ascend", "--json"))
+    assert report["failures"] == [] and report["passed"] and report["complete"]
 
 
 def test_the_demo_learns_without_the_host():
