@@ -7,10 +7,10 @@ import sys
 import textwrap
 
 import pytest
+from tests.cuda import standin
 
 import tenplug as tp
 from tenplug import hal
-from tests.cuda import standin
 
 PRELUDE = """
 import ctypes, os, sys, threading, warnings

@@ -24,19 +24,26 @@ for number, body in enumerate(sys.stdin.read().splitlines()):
 print(number + 1, "libnvrtc-builtins" in open("/proc/self/maps").read())
 """
 
+# The kit's attention has too few lengths to be padded.
+PADDED_ATTENTION = """
+import tenplug as tp
+tp.use_deterministic_algorithms(True)
+x = tp.ones((1, 1, 9, 8), dtype=tp.float16)
+assert tp.nn.functional.scaled_dot_product_attention(x, x, x).mean().item() == 1
+"""
+
 
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory):
     """Return the kit's report, and the body of each kernel that the stand-in compiled for it."""
     folder = tmp_path_factory.mktemp("kit")
     (names := folder / "names").touch()
-    done = subprocess.run(
-        [sys.executable, "-m", "tenplug", "check", "cuda", "--json", "--jobs", "2"],
-        env={**os.environ, "TENPLUG_CACHE_DIR": str(folder), "STANDIN_NAMES": str(names)},
-        capture_output=True,
-        text=True,
-    )
+    variables = {**os.environ, "TENPLUG_CACHE_DIR": str(folder), "STANDIN_NAMES": str(names)}
+    command = sys.executable, "-m", "tenplug", "check", "cuda", "--json", "--jobs", "2"
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.stdout, done.stderr
+    (folder / "report.json").write_text(done.stdout)  # To be read after a failure.
+    subprocess.run([sys.executable, "-c", PADDED_ATTENTION], env=variables, check=True)
     bodies = re.findall(r"tenplug::run<(.+)>", names.read_text())
     return json.loads(done.stdout), sorted(set(bodies))
 
@@ -74,7 +81,7 @@ def test_the_kit_reaches_every_template(bodies):
     from tenplug_cuda._sources import _headers
 
     structs = re.split(r"\nstruct ", "\n".join(_headers().values()))[1:]
-    marks = r"operator\(\)\(Grid|\bof\((?!const Row)|\blift\("
+    marks = r"operator\(\)\(Grid|static [\w ]+ (of|lift)\("
     templates = {text.split()[0] for text in structs if re.search(marks, text.split("\n};")[0])}
     assert len(templates) > 90
     assert templates - {name for body in bodies for name in names_in(body)} == set()

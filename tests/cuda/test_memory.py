@@ -132,3 +132,13 @@ def test_free_memory_is_the_drivers_figure_of_the_moment(playing):
         print(hal.get_device_properties().free_memory >> 20)
     """
     assert playing(script, memory=64 * MIB) == "48"
+
+
+def test_any_failure_on_a_full_device_is_tried_again_with_the_cache_emptied(playing):
+    script = """
+        x = tp.ones(2)
+        tp.empty(1000)
+        driver().standin_fail(b"cuLaunchKernel", 1, 999)
+        print((x + x).tolist(), driver().standin_calls(b"cuMemFree"))
+    """
+    assert playing(script, memory=64 * MIB) == "[2.0, 2.0] 1"

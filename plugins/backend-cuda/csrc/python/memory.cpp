@@ -50,8 +50,14 @@ void upload(py::handle queue, py::handle source, py::handle destination) {
   const HostBytes from(source, PyBUF_SIMPLE, to);
   const Current current(stream.context);
   to.block->notes.prepare(stream);
-  without_gil([&] { stream.staging.upload(from.bytes(), address(to)); });
-  to.block->notes.note(stream, stream.issue());
+  const auto note = [&] { to.block->notes.note(stream, stream.issue()); };
+  try {
+    without_gil([&] { stream.staging.upload(from.bytes(), address(to)); });
+  } catch (...) {
+    note();  // Some of the pieces may be queued.
+    throw;
+  }
+  note();
 }
 
 void download(py::handle queue, py::handle source, py::handle destination) {

@@ -36,6 +36,14 @@ Device::Device(int index)
   streams_.emplace_back(*this, context, CU_STREAM_LEGACY, 0);
 }
 
+bool Device::is_nearly_full() {
+  constexpr size_t kRoomForLibraries = size_t{512} << 20;
+  const Current current(context);
+  size_t free, total;
+  // If this fails too, the error that the caller has is the one to report.
+  return driver.cuMemGetInfo(&free, &total) == CUDA_SUCCESS && free < kRoomForLibraries;
+}
+
 Stream& Device::take_stream(int priority) {
   const Current current(context);
   int least, greatest;

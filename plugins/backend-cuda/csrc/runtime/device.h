@@ -45,20 +45,24 @@ class Device {
 
   Block* allocate(Stream& stream, size_t bytes);
 
-  // Runs `work`, in which the driver or a library allocates for itself. If that throws NoRoom, it
-  // runs again with the cache emptied.
+  // Runs `work`, in which the driver or a library allocates for itself. If that fails for want of
+  // memory, it runs again with the cache emptied.
   template <class Work>
   auto with_room(const Work& work) {
     try {
       return work();
     } catch (const NoRoom&) {
-      allocator.empty_cache();
+    } catch (const std::runtime_error&) {
+      if (!is_nearly_full()) throw;  // The libraries report a full device under many names.
     }
+    allocator.empty_cache();
     return work();
   }
 
  private:
   explicit Device(int index);
+
+  bool is_nearly_full();
 
   std::deque<Stream> streams_;
   std::vector<Stream*> spare_;

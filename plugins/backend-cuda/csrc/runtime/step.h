@@ -29,8 +29,8 @@ class Step {
  public:
   virtual ~Step() = default;
 
-  // Queues the work. The stream's context is current, and the GIL is held. A step that throws
-  // NoRoom must have queued nothing, because it is tried again.
+  // Queues the work. The stream's context is current, and the GIL is held. A step that fails on a
+  // full device is tried again, so it must not have changed its inputs.
   virtual void enqueue(Stream& stream, Words words) const = 0;
 };
 
