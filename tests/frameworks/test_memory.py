@@ -112,12 +112,12 @@ def test_a_bad_index_is_named_and_nothing_is_written():
 
 def test_a_lack_of_memory_is_a_memory_error_and_the_device_lives():
     from tenplug_frameworks._array import arange
-    from tenplug_frameworks._memory import memory_errors
+    from tenplug_frameworks._memory import using
 
     with pytest.raises(MemoryError):
         tp.empty(2**50)
     framework = tp.device()._hal._framework
     column = arange(framework, 2**23).reshape(-1, 1)
-    with pytest.raises(MemoryError), memory_errors(framework, "add"):
+    with pytest.raises(MemoryError), using(framework, "add"):
         column + column.reshape(1, -1)  # More than a process can address.
     assert tp.ones(3).sum().item() == 3

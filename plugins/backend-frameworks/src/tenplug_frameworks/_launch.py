@@ -10,7 +10,7 @@ from tenplug_frameworks._array import Array
 from tenplug_frameworks._dtypes import is_half, value
 from tenplug_frameworks._framework import Framework
 from tenplug_frameworks._layout import Layout
-from tenplug_frameworks._memory import memory_errors
+from tenplug_frameworks._memory import using
 
 Kernel = Callable[[Framework, Call], Launch | Prepared | None]
 """The contract's `Prepare`, for any framework."""
@@ -29,7 +29,7 @@ def launching(
     """Return a launch that writes `function(*inputs, *scalars)` to `out`."""
 
     def launch(stream: int, *arguments: Any) -> None:
-        with memory_errors(framework, call.op):
+        with using(framework, call.op):
             inputs = [read(x) for read, x in zip(readers, arguments, strict=False)]
             out.write(arguments[-1], function(*inputs, *arguments[len(readers) : -1]))
 

@@ -101,9 +101,8 @@ class Layout:
         elif self._dense:
             cell.write(start, array.reshape(*self._sizes).transpose(*self._order))
         else:
-            with cell.lock:
-                span = cell.read(start, self._span, self._carrier).reshape(-1, 1)
-                cell.write(start, span.put(self._positions(array.framework), array))
+            span = cell.read(start, self._span, self._carrier).reshape(-1, 1)
+            cell.write(start, span.put(self._positions(array.framework), array))
 
     def _start(self, handle: Handle) -> int:
         return handle.offset + self._lowest * self.dtype.itemsize

@@ -12,22 +12,23 @@ from tenplug.plugin import DeviceInfo, DType, Hal
 from tenplug_frameworks._array import Array, concat, constant, from_bytes
 from tenplug_frameworks._framework import INT8, Framework
 
+_turn = threading.RLock()
+"""One thread computes at a time. MindSpore crashes otherwise, and of two writes to different parts
+of a cell, each of which replaces the whole, one would be lost.
+"""
+
 
 class Cell:
     """An allocation. It holds one tensor from its first write on, and each write replaces that.
 
     The tensor has the dtype and the shape in which it was last used, so that in the common case,
     where one op reads the whole of what another wrote, the framework has nothing to do.
-
-    Attributes:
-        lock: Held while a new tensor is made from the old, so that no other write is lost.
     """
 
-    __slots__ = ("_array", "_framework", "lock", "nbytes")
+    __slots__ = ("_array", "_framework", "nbytes")
 
     def __init__(self, framework: Framework, nbytes: int) -> None:
         self.nbytes = nbytes
-        self.lock = threading.RLock()
         self._framework = framework
         self._array: Array | None = None
 
@@ -48,31 +49,26 @@ class Cell:
     def write(self, offset: int, array: Array) -> None:
         """Put the elements of `array`, in row-major order, `offset` bytes in."""
         nbytes = array.size * array.dtype.itemsize
-        with self.lock:
-            if nbytes == self.nbytes:
-                self._array = array
-                return
-            unit = self._unit(offset, array.dtype)
-            start, stop = offset // unit.itemsize, (offset + nbytes) // unit.itemsize
-            old = self._whole(unit).reshape(-1)
-            before = [old.rows(0, start)] if start else []
-            after = [old.rows(stop, old.size)] if stop < old.size else []
-            self._array = concat([*before, array.bitcast(unit).reshape(-1), *after])
+        if nbytes == self.nbytes:
+            self._array = array
+            return
+        unit = self._unit(offset, array.dtype)
+        start, stop = offset // unit.itemsize, (offset + nbytes) // unit.itemsize
+        old = self._whole(unit).reshape(-1)
+        before = [old.rows(0, start)] if start else []
+        after = [old.rows(stop, old.size)] if stop < old.size else []
+        self._array = concat([*before, array.bitcast(unit).reshape(-1), *after])
 
     def _unit(self, offset: int, dtype: DType) -> DType:
         """Return `dtype` if the cell can be cut into such elements at `offset`, or else bytes."""
         return INT8 if offset % dtype.itemsize or self.nbytes % dtype.itemsize else dtype
 
     def _whole(self, dtype: DType) -> Array:
-        array = self._array
-        if array is not None and array.dtype is dtype:
-            return array
-        with self.lock:
-            if self._array is None:
-                count = self.nbytes // dtype.itemsize
-                self._array = constant(self._framework, 0, dtype).broadcast(count)
-            self._array = self._array.bitcast(dtype)
-            return self._array
+        if self._array is None:
+            count = self.nbytes // dtype.itemsize
+            self._array = constant(self._framework, 0, dtype).broadcast(count)
+        self._array = self._array.bitcast(dtype)
+        return self._array
 
 
 class Handle(NamedTuple):
@@ -81,10 +77,11 @@ class Handle(NamedTuple):
 
 
 @contextmanager
-def memory_errors(framework: Framework, task: str) -> Iterator[None]:
-    """Turn the framework's own error for a lack of memory into a `MemoryError`."""
+def using(framework: Framework, task: str) -> Iterator[None]:
+    """Have the framework and its cells to oneself, and get `MemoryError` for a lack of memory."""
     try:
-        yield
+        with _turn:
+            yield
     except Exception as error:
         if not framework.is_out_of_memory(error):
             raise
@@ -119,7 +116,7 @@ class FrameworkHal(Hal):
 
     def upload(self, stream: int, source: memoryview, buffer: Handle) -> None:
         if source.nbytes:
-            with memory_errors(self._framework, "upload"):
+            with using(self._framework, "upload"):
                 buffer.cell.write(buffer.offset, from_bytes(self._framework, source, INT8))
 
     def download(self, stream: int, buffer: Handle, destination: memoryview) -> None:
@@ -129,6 +126,6 @@ class FrameworkHal(Hal):
         dtype = cell.dtype
         if offset % dtype.itemsize or destination.nbytes % dtype.itemsize:
             dtype = INT8
-        with memory_errors(self._framework, "download"):
+        with using(self._framework, "download"):
             array = cell.read(offset, destination.nbytes // dtype.itemsize, dtype)
             destination[:] = self._framework.to_host(array.native).ravel().view("u1").data
