@@ -256,6 +256,7 @@ def manylinux(session: nox.Session, plugin: str) -> None:
 @each("name", ("tensorflow", "mindspore", "paddle"))
 def frameworks(session: nox.Session, name: str) -> None:
     """Install one framework through its extra, and run the kit, its tests and the demo on it."""
+    session.env["TENPLUG_PROBE_TIMEOUT"] = "300"  # A first import compiles the whole framework.
     install_extra(session, name, FRAMEWORKS, flags=("--no-compile", "pytest"))
     session.run(*PYTEST, *(session.posargs or ["tests/frameworks"]), env={"TENPLUG_BACKEND": name})
     with outside_the_checkout(session):

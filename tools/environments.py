@@ -81,18 +81,12 @@ def wheel(session: nox.Session, project: Path) -> Path:
 
 def _build(session: nox.Session, project: Path) -> list[str]:
     builder = _tools(session, "build") / "bin/python"
-    # Outside the checkout, a link to the core's headers that got into an sdist would dangle.
+    # It unpacks the sdist outside the checkout, where a link to the core's headers would dangle.
     with tempfile.TemporaryDirectory(prefix="tenplug-build-") as folder:
-        out, source = Path(folder, "out"), Path(folder, "source")
-        options, variables = ["--outdir", out, "--sdist-extract-dir", source], {}
-        if ccache := shutil.which("ccache"):
-            # Few files include Python.h, so the builds for other Pythons are mostly hits.
-            options.append("-Cbuild-dir=build")
-            variables = {"CMAKE_CXX_COMPILER_LAUNCHER": ccache, "CCACHE_BASEDIR": folder}
-        command = builder, "-m", "build", *options, project
-        session.run(*command, env=variables, external=True, silent=True)
-        shutil.copytree(out, DIST, dirs_exist_ok=True)
-        return sorted(path.name for path in out.iterdir())
+        command = builder, "-m", "build", "--outdir", folder, project
+        session.run(*command, external=True, silent=True)
+        DIST.mkdir(exist_ok=True)
+        return sorted(Path(shutil.copy(path, DIST)).name for path in Path(folder).iterdir())
 
 
 def _digest(project: Path) -> str:
