@@ -97,6 +97,18 @@ def test_a_bug_inside_a_decomposition_is_pinned_on_the_primitive(kit, bug, op, u
     assert [name for name, entry in report["ops"].items() if entry["status"] == "wrong"] == [op]
 
 
+def test_bugs_that_only_tiny_or_huge_values_show_are_caught(kit):
+    cases = {
+        "cut off near zero": "sqrt with tiny inputs",
+        "whole numbers through int64": "floor far from 0",
+        "rounding by adding a half": "round far from 0",
+        "remainder by its formula": "remainder far from 0",
+    }
+    report = kit.report("planted", "--quick", "--op=sqrt,floor,round,remainder", bugs=list(cases))
+    found = {failure["case"]: failure["culprit"] for failure in report["failures"]}
+    assert found == {case: case.split()[0] for case in cases.values()}
+
+
 def test_a_hanging_kernel_is_ended_and_the_rest_still_runs(kit):
     options = "--quick", "--timeout", "5", "--op", "nextafter,argmin"
     report = kit.report("planted", *options, bugs=["hang"])

@@ -114,6 +114,37 @@ def division_towards_zero(call, a, b, out):
         out += (out < 0) & (np.remainder(a, b) != 0) & call.outputs[0].dtype.integral
 
 
+@planted("sqrt")
+def cut_off_near_zero(call, x, out):
+    right(call, x, out)
+    out = out.array(call.outputs[0])
+    out[abs(out) < 1e-7] = 0
+
+
+@planted("floor")
+def whole_numbers_through_int64(call, x, out):
+    x, out = arrays(call, (x, out))
+    with np.errstate(invalid="ignore"):
+        out[...] = np.where(np.isfinite(x), np.copysign(np.floor(x).astype(np.int64), x), x)
+
+
+@planted("round")
+def rounding_by_adding_a_half(call, x, out):
+    """Ties are mended, but from 2**23 on the sum itself is rounded."""
+    x, out = arrays(call, (x, out))
+    with np.errstate(invalid="ignore"):
+        out[...] = np.where(abs(x) < 2**23, np.round(x), np.floor(x + x.dtype.type(0.5)))
+
+
+@planted("remainder")
+def remainder_by_its_formula(call, a, b, out):
+    right(call, a, b, out)
+    a, b, out = arrays(call, (a, b, out))
+    if out.dtype == np.float32:
+        with np.errstate(all="ignore"):
+            out[...] = np.where(np.isfinite(b), a - b * np.floor(a / b), out)
+
+
 @planted("matmul")
 def tf32_unasked(call, a, b, out):
     in_tf32(call, a, b, out)

@@ -36,6 +36,7 @@ class Accuracy(enum.Enum):
 
     EXACT = "moved or picked, never rounded"
     POINTWISE = "a function of one element of each input"
+    RELATIVE = "the same, where the result is tiny and its digits still count"
     ACCUMULATED = "many terms, added in at least float32 and rounded once"
     COMPOSED = "several such steps"
 
@@ -56,7 +57,7 @@ class Arg(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """One entry of `CASES`. `str(case)` is its name.
+    """One entry of `CASES`, which only the kit makes. `str(case)` is its name.
 
     Attributes:
         section: The part of the contract that it tries: "ops", "hal", "streams", "memory",

@@ -78,18 +78,18 @@ def _expected_steps(a: Array, b: Array) -> Array:
     return np.asarray(_steps(a.astype(np.float32), b.astype(np.float32)) * 2**24, float)
 
 
-def _magnified(
-    name: str, expected: Callable[..., Any], low: float, high: float, gain: float
+def _tiny(
+    name: str, what: str, expected: Callable[..., Any], *ranges: tuple[float, float]
 ) -> OpCase:
-    """Errors are measured against at least 1, so a tiny result must be scaled up to be checked."""
-    function, inputs = getattr(tp, name), [[Arg((3, 67), low, high)]]
+    """Elsewhere errors are measured against at least 1, which hides a cut-off or an epsilon."""
+    inputs = [[Arg((3, 67), low, high) for low, high in ranges]]
     return OpCase(
-        f"{name} with tiny results",
-        lambda x: function(x) * gain,
-        lambda x: expected(x) * gain,
+        f"{name} with tiny {what}",
+        getattr(tp, name),
+        expected,
         inputs,
         [tp.float32, tp.float64],
-        accuracy=Accuracy.POINTWISE,
+        accuracy=Accuracy.RELATIVE,
         gradient=False,
     )
 
@@ -106,6 +106,12 @@ def _far_out(name: str, expected: Callable[..., Any], *ranges: tuple[float, floa
     return OpCase(
         f"{name} far from 0", getattr(tp, name), expected, inputs, [tp.float32], **options
     )
+
+
+def _whole(name: str) -> OpCase:
+    """Adding a half rounds wrongly where floats lose their fraction, and integers overflow."""
+    inputs = [[Arg((3, 67), 2.0**22, 2.0**24, then=lambda x: x * [[1], [-1], [2.0**70]])]]
+    return _exactly(replace(_far_out(name, getattr(np, name)), inputs=inputs))
 
 
 def _with_a_number(name: str, number: float, dtypes: Sequence[DType], low: float | None) -> OpCase:
@@ -151,8 +157,8 @@ _FAR_OUT = {
     (-80, 80): "exp expm1 sinh cosh tanh",
     (-1e4, 1e4): "sin cos atan",
     (1e20, 1e30): "log log1p log2 log10 sqrt asinh acosh",
-    (2.0**22, 2.0**25): "floor ceil round",
 }
+_TINY = 1e-18, 1e-17  # Their products are still normal numbers.
 _OF_TWO_NUMBERS = "add subtract multiply maximum minimum equal not_equal less less_equal"
 _OF_TWO_FLOATS = "divide floor_divide remainder pow atan2 copysign hypot logaddexp"
 _OF_TWO_INTEGERS = "add floor_divide remainder equal bitwise_and bitwise_or bitwise_xor"
@@ -167,9 +173,17 @@ _NEAR_ZERO: dict[str, Callable[..., Any]] = {
 }
 
 CASES = [
-    *(_magnified(name, expected, -1e-6, 1e-6, 2.0**30) for name, expected in _NEAR_ZERO.items()),
-    _magnified("exp", np.exp, -80, -30, 2.0**120),
-    _magnified("log", np.log, 0.999, 1.001, 2.0**20),
+    *(_tiny(name, "results", expected, (-1e-6, 1e-6)) for name, expected in _NEAR_ZERO.items()),
+    _tiny("exp", "results", np.exp, (-80, -30)),
+    _tiny("log", "results", np.log, (0.999, 1.001)),
+    *(_tiny(name, "inputs", getattr(np, name), _TINY) for name in ("sqrt", "log", "log2", "log10")),
+    _tiny("rsqrt", "inputs", lambda x: 1 / np.sqrt(x), _TINY),
+    *(
+        _tiny(name, "inputs", getattr(np, name), _TINY, _TINY)
+        for name in ("add", "subtract", "multiply", "divide", "atan2")
+    ),
+    *(_whole(name) for name in ("floor", "ceil", "trunc", "round")),
+    _far_out("remainder", np.remainder, (-1e7, 1e7), (1, 3)),
     *(
         _far_out(name, getattr(np, name), limits)
         for limits, names in _FAR_OUT.items()

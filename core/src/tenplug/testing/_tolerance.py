@@ -1,8 +1,9 @@
 """How far a result may be from the exact one.
 
 Errors are counted in roundings, of which one is at most `2**-p` of a value with `p` bits, and are
-measured against at least 1, the size of the inputs. TF32 and half precision round 8,192 times as
-coarsely as float32, so using either unasked is far outside every bound here.
+measured against at least 1, the size of the inputs, unless a case is about tiny results. TF32 and
+half precision round 8,192 times as coarsely as float32, so using either unasked is far outside
+every bound here.
 """
 
 from __future__ import annotations
@@ -91,6 +92,8 @@ def _near(
     finite, size = np.isfinite(rounded), abs(exact)
     if accuracy is Accuracy.POINTWISE:
         roundings, scale = _FUNCTION, np.maximum(size, 1)
+    elif accuracy is Accuracy.RELATIVE:
+        roundings, scale = _FUNCTION, size
     else:
         roundings, scale = _SUM, size[finite].max(initial=floor)
     allowed = roundings * ROUNDING[tp.float32 if dtype in HALVES else dtype] * scale
