@@ -80,6 +80,16 @@ def test_check_leaves_the_backend_as_it_was_also_after_a_failure(monkeypatch):
     assert (tp.ones(9) + tp.ones(9))[3:].tolist() == [2] * 6
 
 
+def test_the_callers_autocast_does_not_reach_the_cases():
+    with tp.autocast("cpu"):
+        check("matmul", depth="quick")
+
+
+def test_a_depth_that_is_no_string_is_named():
+    with pytest.raises(TypeError, match="one of quick, standard, full, not None"):
+        check("exp", depth=None)
+
+
 def test_what_does_not_apply_is_skipped_with_the_reason():
     with pytest.raises(unittest.SkipTest, match="it has no Streams"):
         check("streams: wait event holds later work", "reference")

@@ -170,6 +170,14 @@ def test_ctrl_c_ends_the_command_and_its_hanging_worker(kit):
             assert worker.recv(1) == b""  # Its end closes the connection.
 
 
+def test_a_run_in_which_nothing_applies_is_not_called_a_pass(kit):
+    done = kit.check("reference", "--section", "sharing", "--timeout", "9" * 20)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.endswith(
+        "reference was not tried: none of the chosen cases applies to it.\n"
+    )
+
+
 def test_the_help_names_every_section(kit):
     assert ", ".join(SECTIONS) in " ".join(kit.check("--help").stdout.split())
 

@@ -100,7 +100,9 @@ def _verdict(report: Report) -> str:
     scope = f"{_counted(report['trials'], 'trial')} at {report['depth']} depth"
     skipped = sum(len(entry["skipped"]) for entry in report["sections"].values())
     cases = _counted(report["cases"] - skipped, "case" if report["complete"] else "chosen case")
-    if report["passed"]:
+    if skipped == report["cases"]:
+        outcome = "was not tried: none of the chosen cases applies to it"
+    elif report["passed"]:
         outcome = f"passes {cases} ({scope})"
     else:
         culprits = ", ".join(dict.fromkeys(failure["culprit"] for failure in report["failures"]))

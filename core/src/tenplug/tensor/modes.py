@@ -67,7 +67,7 @@ def set_float32_matmul_precision(precision: Precision) -> None:
     for compiled functions and loaded models too.
     """
     function = "set_float32_matmul_precision"
-    if precision not in PRECISIONS:
+    if not isinstance(precision, str) or precision not in PRECISIONS:
         error = ValueError if isinstance(precision, str) else TypeError
         raise error(f"{function}: expected 'highest', 'high' or 'medium', not {precision!r}.")
     _set(function, "float32_matmul_precision", precision)

@@ -35,6 +35,8 @@ def check(
         case = BY_NAME[case]
     if not isinstance(case, OpCase | Scenario):
         raise TypeError(f"check: expected one of CASES or its name, not {case!r}.")
+    if not isinstance(depth, str):
+        raise TypeError(f"check: depth must be one of {', '.join(DEPTHS)}, not {depth!r}.")
     require("depth", [depth], DEPTHS, f"There are {', '.join(DEPTHS)}")
     where = tp.device(device)
     outcome, error = run(case, where, depth, Progress(), only)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import tenplug as tp
+from tenplug.tensor.grad_mode import Scope
 from tenplug.testing._audit import Auditor
 from tenplug.testing._case import Case, OpCase, Scenario, ops_of
 from tenplug.testing._guards import guarded
@@ -74,7 +75,13 @@ def run(
     outcome = Outcome()
     monitor = Monitor(device, outcome.tally, progress.op)
     monitor.patient = isinstance(case, OpCase)  # Waiting would hide what streams get wrong.
-    with device, tp.enable_grad(), matmul_precision("highest"), _fallbacks_allowed():
+    with (
+        device,
+        tp.enable_grad(),
+        Scope("autocast", None),
+        matmul_precision("highest"),
+        _fallbacks_allowed(),
+    ):
         for each in _passes(case, depth, only):
             progress.trial(each.label)
             outcome.tally.trials += 1

@@ -13,6 +13,8 @@ from tenplug.testing._catalogue import BY_NAME
 from tenplug.testing._runner import Progress, run
 
 _RECORD_BYTES = 512
+_LONGEST_SECONDS = 10**6
+"""The watchdog refuses a time that overflows its clock."""
 
 
 class Order(NamedTuple):
@@ -27,7 +29,8 @@ class Journal(Progress):
     """Keeps what is running in a file, which outlives a crash, and ends the process if it hangs."""
 
     def __init__(self, descriptor: int, timeout: float) -> None:
-        self._descriptor, self._timeout, self._trial = descriptor, timeout, ""
+        self._descriptor, self._trial = descriptor, ""
+        self._timeout = min(timeout, _LONGEST_SECONDS)
 
     def trial(self, label: str) -> None:
         # This watchdog needs no GIL, prints where each thread is, and works on without a parent.
