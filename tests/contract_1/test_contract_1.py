@@ -57,6 +57,11 @@ def test_the_contract_has_only_grown():
     assert sorted(set(promised) - set(surface())) == []
 
 
+def test_the_records_that_plugins_unpack_have_not_grown():
+    """The headers that native plugins have compiled in parse `Place` and `Step` as tuples."""
+    assert [len(each._fields) for each in (plugin.Place, plugin.Span, plugin.Step)] == [2, 3, 2]
+
+
 def test_the_plugin_loads(program):
     source = """
         status = tp.backend()
