@@ -1,10 +1,13 @@
 """The places where a kernel makes up for what CANN's operators lack."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import tenplug as tp
 import tenplug.nn.functional as F
+from tenplug.plugin import DTYPES, Call
 
 
 def test_every_declared_operator_has_dtypes_and_is_found():
@@ -62,6 +65,29 @@ def test_the_last_write_to_a_row_wins():
     x = tp.zeros((3, 2))
     x[tp.asarray([2, 0, -1, 0])] = tp.arange(8.0).reshape(4, 2)
     assert x.tolist() == [[6, 7], [0, 0], [4, 5]]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "longest"),
+    [
+        ("argmax", "uint8", 2**31 - 1),
+        ("argmin", "float32", 2**31 - 1),
+        ("argsort", "float32", 2**31 - 1),
+        ("argsort", "int32", 725_000_000),
+        ("argsort", "float64", 150_000_000),
+    ],
+)
+def test_a_line_too_long_for_canns_positions_or_patience_is_declined(op, dtype, longest):
+    from tenplug_ascend._table import ARRAY_KERNELS
+
+    def prepared(length):
+        def spec(size, dtype):
+            return SimpleNamespace(number=False, dtype=DTYPES[dtype], shape=(size,), strides=(1,))
+
+        x, out = spec(length, dtype), spec(length if op == "argsort" else 1, "int64")
+        return ARRAY_KERNELS[op](Call(op, None, (x,), (out,), {"axis": 0, "descending": False}))
+
+    assert prepared(longest) is not None and prepared(longest + 1) is None
 
 
 def test_float64_sorts_with_nan_last_and_zeros_alike():

@@ -75,6 +75,14 @@ def test_an_old_cann_is_refused(why_not, tmp_path):
     assert state == "wrong version" and "is CANN 8.0.RC3, and 8.1 or newer" in reason
 
 
+def test_a_version_that_cannot_be_read_is_no_obstacle(playing, tmp_path):
+    variables = installed_copy(tmp_path / "cann")
+    (info,) = tmp_path.glob("cann/*-linux/ascend_toolkit_install.info")
+    info.unlink()
+    info.mkdir()  # Not even root can read that.
+    assert playing("print(tp.ones(3).sum().item())", **variables) == "3.0"
+
+
 def test_kernels_that_cann_could_not_find_are_noticed_beforehand(why_not, tmp_path):
     variables = installed_copy(tmp_path / "cann")
     (tmp_path / "cann/opp").mkdir(exist_ok=True)

@@ -62,6 +62,40 @@ def test_no_room_at_any_step_of_a_launch_leaks_nothing(playing):
     assert playing(script).split() == ["True", "0", "True"]
 
 
+def test_cann_gets_the_cache_and_another_try_when_it_has_no_room(playing):
+    script = """
+        def starved(name, work, times=1):
+            tp.empty(1 << 20, dtype=tp.uint8)
+            for nth in range(times):
+                cann().standin_fail(name, ctypes.c_long(nth + 1), 207001)
+            print(error_of(work), hal.memory_reserved() < 1 << 20)
+
+        x = tp.ones(3)
+        starved(b"aclrtMallocHost", x.tolist)
+        starved(b"aclrtCreateStream", hal.Stream)
+        starved(b"aclrtCreateEventExWithFlag", hal.default_stream().record_event)
+        starved(b"aclnnAddsGetWorkspaceSize", lambda: x.__iadd__(1))
+        starved(b"aclnnAdds", lambda: x.__iadd__(1))
+        starved(b"aclnnAdds", lambda: x.__iadd__(1), times=2)
+        print(x.tolist())
+    """
+    *tried_again, refused, values = playing(script).splitlines()
+    assert tried_again == ["None True"] * 5 and values == "[3.0, 3.0, 3.0]"
+    assert refused.startswith("MemoryError: ascend: aclnnAdds failed with error 207001")
+
+
+def test_garbage_is_collected_to_make_room_for_a_workspace(playing):
+    script = """
+        x = tp.ones((4, 4))
+        cycle = [tp.empty(1 << 20, dtype=tp.uint8)]
+        cycle.append(cycle)
+        x.device._hal.set_memory_limit(0, hal.memory_allocated() + 64)  # For the result alone.
+        del cycle
+        print((x @ x).sum().item())
+    """
+    assert playing(script) == "64.0"
+
+
 def test_a_steady_loop_asks_cann_for_no_memory_and_does_not_wait(playing):
     script = """
         def counts():
@@ -86,6 +120,20 @@ def test_a_bad_index_is_remembered_through_thousands_of_good_ones(playing):
         print(error_of(hal.synchronize), error_of(hal.synchronize))
     """
     assert playing(script) == "IndexError: embedding: index 4 is out of range for size 4. None"
+
+
+def test_a_bad_index_reaches_the_reader_of_a_result_that_was_long_finished(playing):
+    script = """
+        x, bad, first, second = tp.ones((4, 1)), tp.asarray([4]), hal.Stream(), hal.Stream()
+        with first:
+            rows = F.embedding(bad, x)
+        with second:
+            rows = rows * 2
+        while not second.query():
+            pass
+        print(error_of((x * 2).tolist), error_of(rows.tolist))
+    """
+    assert playing(script) == "None IndexError: embedding: index 4 is out of range for size 4."
 
 
 @pytest.mark.parametrize("schedule", ["needed", "others_first"])
@@ -193,15 +241,18 @@ def test_determinism_is_switched_only_when_it_changes(playing):
         for wanted in (False, True, True, False):
             tp.use_deterministic_algorithms(wanted)
             x.sum()
-            print(cann().standin_calls(b"aclrtCtxSetSysParamOpt"))
+            print(*map(cann().standin_calls, (b"aclrtCtxSetSysParamOpt", b"aclrtSetSysParamOpt")))
     """
-    assert playing(script).split() == ["0", "1", "1", "2"]
+    assert playing(script).splitlines() == ["0 0", "1 1", "1 1", "2 2"]
 
 
 @pytest.mark.parametrize("allowed", [True, False])
 def test_float32_convolution_is_exact_whether_or_not_cann_takes_it(playing, allowed):
     script = """
-        out = F.conv2d(tp.full((1, 1, 3, 3), 1024.25), tp.ones((1, 1, 2, 2)))
+        weight = tp.ones((1, 1, 2, 2), requires_grad=True)
+        out = F.conv2d(tp.full((1, 1, 3, 3), 1024.25), weight)
         print(out.flatten().tolist(), cann().standin_calls(b"aclnnMatmul"))
+        out.sum().backward()
+        assert weight.grad.flatten().tolist() == out.flatten().tolist()
     """
     assert playing(script, float32_convolution=allowed) == f"{[4097.0] * 4} {int(not allowed)}"

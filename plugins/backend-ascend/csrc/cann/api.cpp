@@ -33,7 +33,10 @@ void fail(int code, const std::string& call) {
     const std::string_view text = detail;
     message.append(" CANN says: ").append(text.substr(0, text.find_last_not_of(" \r\n") + 1));
   }
-  if (code == ACL_ERROR_RT_MEMORY_ALLOCATION || code == ACL_ERROR_BAD_ALLOC) throw NoRoom(message);
+  // aclnn has one status for all errors of the runtime, so there only the message tells.
+  const bool no_room = code == ACL_ERROR_RT_MEMORY_ALLOCATION || code == ACL_ERROR_BAD_ALLOC ||
+                       message.find("EL0004") != std::string::npos;
+  if (no_room) throw NoRoom(message);
   throw std::runtime_error(message);
 }
 

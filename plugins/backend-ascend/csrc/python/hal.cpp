@@ -80,8 +80,9 @@ void bind_streams(py::module_& module) {
   });
   module.def("synchronize", [](py::handle stream) { stream_from(stream).synchronize(); });
   module.def("query_stream", [](py::handle stream) { return stream_from(stream).is_idle(); });
-  module.def("record_event", [](py::handle stream, bool timing, bool /*blocking*/) {
-    return std::make_unique<Event>(stream_from(stream), timing);
+  module.def("record_event", [](py::handle queue, bool timing, bool /*blocking*/) {
+    Stream& stream = stream_from(queue);
+    return stream.device.making_room([&] { return std::make_unique<Event>(stream, timing); });
   });
   module.def("wait_event",
              [](py::handle stream, const Event& event) { stream_from(stream).wait_for(event); });

@@ -93,11 +93,16 @@ MemoryInfo Context::memory_info() const {
   return info;
 }
 
+// Some operators read the option of the context. Others, such as the gradients of convolution and
+// embedding, read that of the process.
 void Context::set_deterministic(bool deterministic) {
-  if (deterministic == deterministic_) return;
+  static bool in_process = false;
+  if (deterministic == deterministic_ && deterministic == in_process) return;
   bind();
   TENPLUG_ACL(aclrtCtxSetSysParamOpt, ACL_OPT_DETERMINISTIC, deterministic);
   deterministic_ = deterministic;
+  TENPLUG_ACL(aclrtSetSysParamOpt, ACL_OPT_DETERMINISTIC, deterministic);
+  in_process = deterministic;
 }
 
 aclrtStream Context::create_stream() {

@@ -21,7 +21,9 @@ Device::Device(int index)
 Stream& Device::take_stream() {
   const auto spare = std::ranges::find_if(
       spare_, [](Stream* stream) { return stream->index_checks.empty() && stream->is_idle(); });
-  if (spare == spare_.end()) return streams_.emplace_back(*this, context);
+  if (spare == spare_.end()) {
+    return *making_room([&] { return &streams_.emplace_back(*this, context); });
+  }
   Stream& stream = **spare;
   spare_.erase(spare);
   return stream;
@@ -39,7 +41,8 @@ class Device::Lease {
     device.context.bind();
     const bool ready = !pieces.empty() && is_ready(pieces.front());
     if (!ready && pieces.size() < kMostPieces) {
-      piece_ = {device.context.allocate_pinned(kPieceBytes), device.context.create_event(false)};
+      piece_ = {device.making_room([&] { return device.context.allocate_pinned(kPieceBytes); }),
+                device.making_room([&] { return device.context.create_event(false); })};
       return;
     }
     piece_ = pieces.front();

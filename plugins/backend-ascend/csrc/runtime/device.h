@@ -35,6 +35,19 @@ class Device {
   Context context;
   Allocator allocator;
 
+  // Runs `work`, which must bear repeating. If there is no room, frees the garbage and the cache,
+  // which CANN cannot do for the memory that it takes by itself, and runs it once more.
+  template <class Work>
+  decltype(auto) making_room(const Work& work) {
+    try {
+      return work();
+    } catch (const std::bad_alloc&) {
+    }
+    PyGC_Collect();
+    allocator.empty_cache();
+    return work();
+  }
+
   Stream& take_stream();
   void give_back(Stream& stream) { spare_.push_back(&stream); }
 

@@ -169,14 +169,18 @@ void run(const IndexCheck& check, Frame& frame) {
 
 }  // namespace
 
+// A launch starts again from its first step, since an operator that failed may have changed a
+// temporary. Its inputs are as they were: one that is also the output is written last of all.
 void Program::enqueue(Stream& stream, Arguments<Block> arguments) const {
-  stream.context.bind();
-  stream.context.set_deterministic(deterministic);
-  Frame frame(*this, stream, arguments);
-  for (const Step& step : steps) {
-    std::visit([&](const auto& work) { run(work, frame); }, step.work);
-    for (size_t buffer : step.last_uses) frame.drop(buffer);
-  }
+  stream.device.making_room([&] {
+    stream.context.bind();
+    stream.context.set_deterministic(deterministic);
+    Frame frame(*this, stream, arguments);
+    for (const Step& step : steps) {
+      std::visit([&](const auto& work) { run(work, frame); }, step.work);
+      for (size_t buffer : step.last_uses) frame.drop(buffer);
+    }
+  });
 }
 
 }  // namespace tenplug::ascend

@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace tenplug::ascend {
+namespace {
+
+void advance(Ticket& ticket, Ticket to) { ticket = std::max(ticket, to); }
+
+}  // namespace
 
 Stream::Stream(Device& device, Context& context)
     : device(device),
@@ -15,7 +20,7 @@ bool Stream::is_idle() {
   aclrtStreamStatus status;
   TENPLUG_ACL(aclrtStreamQuery, handle, &status);
   if (status != ACL_STREAM_STATUS_COMPLETE) return false;
-  finished_ = issued_;
+  for (const auto& [stream, ticket] : now()) advance(stream->finished_, ticket);
   return true;
 }
 
@@ -30,8 +35,14 @@ void Stream::wait_for(const Event& event) {
   if (&event.stream_.device != &device) return event.synchronize();
   context.bind();
   TENPLUG_ACL(aclrtStreamWaitEvent, handle, event.handle_);
-  for (const auto& [other, ticket] : event.clock_) {
-    awaited_[other] = std::max(awaited_[other], ticket);
+  for (const auto& [other, ticket] : event.clock_) advance(awaited_[other], ticket);
+}
+
+void Stream::inherit_errors(Stream& other, Ticket ticket) {
+  if (&other == this) return;
+  advance(awaited_[&other], ticket);
+  for (const auto& [earlier, awaited] : other.awaited_) {
+    advance(awaited_[earlier], std::min(awaited, earlier->finished_));
   }
 }
 
@@ -48,9 +59,7 @@ Clock Stream::now() {
 }
 
 void Stream::reach(const Clock& clock) {
-  for (const auto& [stream, ticket] : clock) {
-    stream->finished_ = std::max(stream->finished_, ticket);
-  }
+  for (const auto& [stream, ticket] : clock) advance(stream->finished_, ticket);
   context.raise_postponed();
   for (const auto& [stream, ticket] : clock) stream->index_checks.raise(ticket);
 }
@@ -89,9 +98,13 @@ float Event::milliseconds_since(const Event& start) const {
 
 void Uses::add(Stream& stream, Ticket ticket, bool writes) {
   for (const Use& use : uses_) {
-    if (stream.follows(*use.stream, writes ? use.last : use.last_write)) continue;
-    stream.wait_for(Event(*use.stream));
+    if (!stream.follows(*use.stream, writes ? use.last : use.last_write)) {
+      stream.wait_for(Event(*use.stream));
+    } else if (!writes && use.last_write) {
+      stream.inherit_errors(*use.stream, use.last_write);
+    }
   }
+  if (writes) uses_.clear();  // Whatever follows this write follows those too.
   auto own = std::ranges::find(uses_, &stream, &Use::stream);
   if (own == uses_.end()) own = uses_.insert(own, {&stream});
   own->last = ticket;

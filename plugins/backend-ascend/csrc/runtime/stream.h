@@ -40,6 +40,9 @@ class Stream {
   // Holds later work until `event` completes.
   void wait_for(const Event& event);
 
+  // Has the next wait raise the errors of work that this stream follows without an event.
+  void inherit_errors(Stream& other, Ticket ticket);
+
   // Waits without the GIL, then raises the errors of the work that it waited for.
   void synchronize();
 

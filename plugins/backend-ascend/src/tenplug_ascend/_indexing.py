@@ -5,6 +5,7 @@ from __future__ import annotations
 from tenplug_ascend._copies import cast, clone, contiguous, copy, reshape, store
 from tenplug_ascend._dtypes import BOOL, FLOAT32, INT64, carrier
 from tenplug_ascend._recipe import Recipe
+from tenplug_ascend._reductions import sort
 from tenplug_ascend._views import View
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -45,8 +46,7 @@ def scatter(r: Recipe, x: View, index: View, values: View, out: View) -> None:
     else:
         # Only floats are sorted on the AI Core.
         keys = cast(r, safe, FLOAT32) if size <= _EXACT_IN_FLOAT32 else safe
-        ranked, order = r.empty(keys.shape, keys.dtype), r.empty(keys.shape, INT64)
-        r.call("Sort", keys, True, axis, False, ranked, order)
+        ranked = sort(r, keys, axis, False, order := r.empty(keys.shape, INT64))
         values = r.new("Gather", index.shape, dtype, values, axis, order.expanded(index.shape))
         safe = cast(r, ranked, INT64)
         earlier, later = (safe.narrowed(axis, start, count - 1) for start in (0, 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from tenplug.plugin import BackendUnavailable
@@ -53,8 +54,9 @@ def sourcing() -> str:
 def version() -> str:
     """Return the release, such as 8.1.RC1, or "" if the installation does not say."""
     for path in root().glob("*-linux/ascend_toolkit_install.info"):
-        if found := re.search(r"^version=(\S+)", path.read_text(errors="replace"), re.MULTILINE):
-            return found[1]
+        with suppress(OSError):  # It may be for its owner's eyes only.
+            if found := re.search(r"(?m)^version=(\S+)", path.read_text(errors="replace")):
+                return found[1]
     return ""
 
 

@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from tenplug_ascend._copies import cast, reshape, store
 from tenplug_ascend._dtypes import BOOL, FLOAT64, INT32, INT64
 from tenplug_ascend._elementwise import ordered, unordered
-from tenplug_ascend._recipe import MOST_AXES, Kernel, Number, Recipe
+from tenplug_ascend._recipe import MOST_AXES, Kernel, Number, Recipe, require
 from tenplug_ascend._views import Shape, View
+
+_LONGEST_LINE = 2**31 - 1
+"""On A2 and A3, positions are found in int32 and only then widened."""
 
 
 def _lines(r: Recipe, x: View, axes: Sequence[int]) -> View:
@@ -56,6 +59,7 @@ def extreme(name: str) -> Kernel:
 def position(name: str) -> Kernel:
     def kernel(r: Recipe, x: View, out: View) -> None:
         keys = ordered(r, _lines(r, x, [r.attrs["axis"]]))
+        require(keys.shape[1] <= _LONGEST_LINE)
         r.call(name, keys, 1, False, out.reshaped(*keys.shape[::2]))
 
     return kernel
@@ -81,8 +85,17 @@ def _integer_keys(r: Recipe, x: View) -> View:
     return r.map("SWhere", r.map("EqTensor", x, x, dtype=BOOL), keys, 2**63 - 1)
 
 
+def sort(r: Recipe, keys: View, axis: int, descending: bool, order: View) -> View:
+    """Return `keys` in stable order, and write where each came from to `order`."""
+    require(keys.shape[axis] <= _LONGEST_LINE)
+    if not keys.dtype.floating:  # The AI CPU sorts these, and faults if that takes too long.
+        require(keys.size <= (150_000_000 if keys.dtype is INT64 else 725_000_000))
+    ranked = r.empty(keys.shape, keys.dtype)
+    r.call("Sort", keys, True, axis, descending, ranked, order)
+    return ranked
+
+
 def argsort(r: Recipe, x: View, out: View) -> None:
     x = _lines(r, x, [r.attrs["axis"]])
     keys = _integer_keys(r, x) if x.dtype is FLOAT64 else ordered(r, x)
-    values = r.empty(keys.shape, keys.dtype)
-    r.call("Sort", keys, True, 1, r.attrs["descending"], values, out.reshaped(*keys.shape))
+    sort(r, keys, 1, r.attrs["descending"], out.reshaped(*keys.shape))

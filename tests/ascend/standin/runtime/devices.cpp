@@ -169,6 +169,13 @@ int aclrtCtxSetSysParamOpt(int opt, int64_t value) {
   });
 }
 
+int aclrtSetSysParamOpt(int opt, int64_t value) {
+  return call(__func__, [&] {
+    REQUIRE(opt >= 0 && opt <= 2, kInvalidParam, "there is no option %d", opt);
+    REQUIRE(value == 0 || value == 1, kInvalidParam, "an option is 0 or 1, not %ld", value);
+  });
+}
+
 int aclrtSetDeviceSatMode(int mode) {
   return call(__func__, [&] {
     current();
