@@ -52,3 +52,28 @@ def test_it_works_beside_the_users_own_use_of_the_framework(program, real):
         GLOG_minloglevel="2",
     )
     assert output == "[0.0, 2.0, 4.0, 6.0]"
+
+
+def test_a_fork_works_before_the_first_op_and_is_refused_after_it(program, real):
+    output = program(
+        f"""
+        import os, signal, warnings
+
+        def in_a_child():
+            if not (child := os.fork()):
+                signal.alarm(60)
+                try:
+                    print((tp.ones((512, 512)) @ tp.ones((512, 512))).max().item(), flush=True)
+                except tp.BackendError as error:
+                    print("spawn" in str(error), flush=True)
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+
+        warnings.filterwarnings("ignore", ".* use of fork", DeprecationWarning)
+        tp.use({real!r})
+        in_a_child()
+        tp.ones(3).sum().item()
+        in_a_child()
+        """
+    )
+    assert output.split() == ["512.0", "True"]

@@ -74,6 +74,9 @@ class Framework(abc.ABC):
     Any other elementwise op of the contract that is named here is used for floats as it is.
     """
 
+    def open(self) -> None:  # noqa: B027 (optional by design)
+        """Get ready for the first op. Until then no thread may start, as the process may fork."""
+
     @abc.abstractmethod
     def from_host(self, array: NDArray[Any]) -> Native:
         """Return a tensor with the elements of `array`, which it may keep."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tenplug.plugin import DeviceInfo, DType, Hal
 from tenplug_frameworks._array import Array, concat, constant, from_bytes
 from tenplug_frameworks._framework import INT8, Framework
+from tenplug_frameworks._importing import contained
 
 _turn = threading.RLock()
 """One thread computes at a time. MindSpore crashes otherwise, and of two writes to different parts
@@ -104,6 +105,11 @@ class FrameworkHal(Hal):
 
     def devices(self) -> list[DeviceInfo]:
         return [self._framework.device]
+
+    def open(self, index: int) -> int:
+        with contained({}):
+            self._framework.open()
+        return index
 
     def allocate(self, stream: int, nbytes: int) -> Handle:
         device = self._framework.device

@@ -76,6 +76,18 @@ class MindSpore(Framework):
         memory = host_bytes() if self.on_host else 0
         self.device = DeviceInfo(f"MindSpore {ms.__version__} on {target}", memory)
 
+    def open(self) -> None:
+        if self.on_host:
+            # Its queue only costs time there, and would raise an op's error from some later op.
+            ms.runtime.launch_blocking()
+        elif ms.get_current_device().device_target == "GPU":
+            ms.device_context.gpu.op_precision.conv_allow_tf32(False)
+        else:
+            ms.device_context.ascend.op_precision.conv_allow_hf32(False)
+        _pass_numpy_check()
+        # The first op sets signal handlers, which are put back only if that happens here.
+        self.to_host(self.arange(1) + 1)
+
     def from_host(self, array: NDArray[Any]) -> Native:
         return ms.Tensor(array)
 
@@ -95,6 +107,8 @@ class MindSpore(Framework):
         return ops.cast(x, target)
 
     def bitcast(self, x: Native, dtype: DType) -> Native:
+        if x.storage_offset() * x.itemsize % dtype.itemsize:  # A slice, which needs a fresh start.
+            x = self.take(x, self.arange(x.shape[0]), 0)
         return x.view(getattr(ms, dtype.name))
 
     def reshape(self, x: Native, shape: Shape) -> Native:
@@ -168,15 +182,4 @@ def _pass_numpy_check() -> None:
 
 
 def start() -> Framework:
-    framework = MindSpore()
-    if framework.on_host:
-        # Its queue only costs time there, and would raise an op's error from some later op.
-        ms.runtime.launch_blocking()
-    elif ms.get_current_device().device_target == "GPU":
-        ms.device_context.gpu.op_precision.conv_allow_tf32(False)
-    else:
-        ms.device_context.ascend.op_precision.conv_allow_hf32(False)
-    _pass_numpy_check()
-    # The first op sets signal handlers, which are put back only if that happens here.
-    framework.to_host(framework.arange(1) + 1)
-    return framework
+    return MindSpore()
