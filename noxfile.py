@@ -33,10 +33,10 @@ from tools.environments import (
 )
 from tools.running import (
     CONFORMANCE,
+    LEFT_TO_THE_MATRIX,
     NATIVE_PLUGINS,
     PYTEST,
     SAME_IN_EVERY_INSTRUCTION_SET,
-    SLOW_ON_NUMPY,
     outside_the_checkout,
     run_ascend_tests,
     run_cuda_tests,
@@ -80,13 +80,12 @@ def ascend(session: nox.Session) -> None:
 
 
 @nox.session
-@each("backend", BACKENDS)
+@each("backend", tuple(LEFT_TO_THE_MATRIX))
 def tests(session: nox.Session, backend: str) -> None:
     """Run the tests on one backend. Only `cpu` has the CPU plugin installed."""
     use_tools(session, "models")
-    if backend != "cpu":
-        session.log(f"The slowest files are left to matrix-{ORACLE_PYTHON}({backend}).")
-    run_tests(session, backend, leaving=() if backend == "cpu" else SLOW_ON_NUMPY)
+    session.log(f"The slowest files are left to matrix-{ORACLE_PYTHON}({backend}).")
+    run_tests(session, backend, leaving=LEFT_TO_THE_MATRIX[backend])
 
 
 @nox.session(python=PYTHONS, default=False)

@@ -43,15 +43,21 @@ CHOOSE_THEIR_OWN_BACKEND = (
         if not path.match(CONFORMANCE)
     ),
 )
-SLOW_ON_NUMPY = (
+_SLOW_ON_NUMPY = (
     *("checkpoint/test_fuzz.py", "runtime/test_fuzz.py", "test_package.py"),
     *(f"cli/test_{name}.py" for name in ("config", "doctor", "runtime_only")),
     *(
         f"nn/test_{name}.py"
         for name in ("attention", "convolution", "losses", "normalization", "recurrent", "resizing")
     ),
+    "testing",
 )
-"""`tests` runs these only on `cpu`, and `matrix` on every backend."""
+LEFT_TO_THE_MATRIX = {
+    "cpu": ("testing/test_conformance.py",),  # The kit at full depth. test_support.py runs it too.
+    "reference": _SLOW_ON_NUMPY,
+    "deferred": (*_SLOW_ON_NUMPY, "nn", "test_fft.py", "test_linalg.py"),
+}
+"""For each backend of the default run, what that has no time for."""
 SAME_IN_EVERY_INSTRUCTION_SET = "allocator", "borrowing", "out_of_memory", "streams"
 
 
