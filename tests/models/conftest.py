@@ -12,13 +12,14 @@ import tenplug as tp
 
 TESTS = Path(__file__).parents[1]
 EXAMPLES = TESTS.parent / "examples"
+NATIVE = "cpu", "cuda"
 
 
 @pytest.fixture(autouse=True)
 def _no_host_fallback():
     before = dict(tp.fallbacks())
     yield
-    if tp.backend().name == "cpu":
+    if tp.backend().name in NATIVE:
         assert dict(tp.fallbacks()) == before
 
 
@@ -40,7 +41,7 @@ def run():
                 **os.environ,
                 "PYTHONPATH": str(EXAMPLES),
                 "TENPLUG_BACKEND": name,
-                "TENPLUG_FALLBACK": "error" if name == "cpu" else "allow",
+                "TENPLUG_FALLBACK": "error" if name in NATIVE else "allow",
             },
             input=typed,
             capture_output=True,
