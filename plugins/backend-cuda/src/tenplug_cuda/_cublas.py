@@ -21,6 +21,7 @@ from tenplug_cuda._library_calls import (
     is_aligned,
     is_dense,
 )
+from tenplug_cuda._nest import Axis
 from tenplug_cuda._recipe import Recipe, View
 
 Activation = Literal["relu", "gelu_tanh"]
@@ -61,13 +62,6 @@ class Product(NamedTuple):
     activation: Activation | None
 
 
-class _Axis(NamedTuple):
-    """A batch axis, with its stride in each of `a`, `b` and `out`."""
-
-    size: int
-    strides: tuple[int, ...]
-
-
 def matmul(call: Call) -> Prepared | None:
     recipe = Recipe(call)
     a, b, out = recipe.views
@@ -77,8 +71,7 @@ def matmul(call: Call) -> Prepared | None:
 def linear(call: Call) -> Prepared | None:
     recipe = Recipe(call)
     x, weight, *_, out = recipe.views
-    transposed = weight.over(weight.shape[::-1], weight.strides[::-1])
-    done = multiply(recipe, x, transposed, recipe.lay_out(out), recipe.inputs[2])
+    done = multiply(recipe, x, weight.transposed(), recipe.lay_out(out), recipe.inputs[2])
     return recipe.finish() if done else None
 
 
@@ -175,20 +168,20 @@ def _readable(recipe: Recipe, view: View) -> View:
     return copy.over(view.shape, (*steps, *copy.strides[-2:]))
 
 
-def _batch_axes(*views: View) -> list[_Axis]:
+def _batch_axes(*views: View) -> list[Axis]:
     """Return the fewest axes that walk the batch of all the views."""
-    axes: list[_Axis] = []
+    axes: list[Axis] = []
     for position, size in enumerate(views[0].shape[:-2]):
         strides = tuple(view.strides[position] for view in views)
         if size == 1:
             continue
         if axes and axes[-1].strides == tuple(size * stride for stride in strides):
             size *= axes.pop().size
-        axes.append(_Axis(size, strides))
+        axes.append(Axis(size, strides))
     return axes
 
 
-def _batched(recipe: Recipe, a: View, b: View, out: View) -> tuple[list[View], list[_Axis]]:
+def _batched(recipe: Recipe, a: View, b: View, out: View) -> tuple[list[View], list[Axis]]:
     """Return the first matrix of each view, and the axes that lead to the others, longest last."""
     axes = _batch_axes(a, b, out)
     views = [view.over(view.shape[-2:], view.strides[-2:]) for view in (a, b, out)]
@@ -199,10 +192,10 @@ def _batched(recipe: Recipe, a: View, b: View, out: View) -> tuple[list[View], l
     if math.prod(axis.size for axis in axes[:-1]) > _MOST_CALLS:
         a, b = (x if len(_batch_axes(x)) == 1 else copied(recipe, x) for x in (a, b))
         return _batched(recipe, a, b, out)
-    return views, axes or [_Axis(1, (0, 0, 0))]
+    return views, axes or [Axis(1, (0, 0, 0))]
 
 
-def _stacked(axis: _Axis, a: View, b: View, out: View) -> list[View] | None:
+def _stacked(axis: Axis, a: View, b: View, out: View) -> list[View] | None:
     """Return one taller product for those along `axis`, if they share `b` and `a` goes on."""
     (rows, depth), (down, across), (a_step, b_step, _) = a.shape, a.strides, axis.strides
     if rows == 1:

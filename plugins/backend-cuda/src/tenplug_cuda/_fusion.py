@@ -95,7 +95,7 @@ def _product(recipe: Recipe, nodes: Sequence[Node], views: Mapping[Value, View],
     if len(nodes) == 1 or (tail and not gelu):
         return False
     if head.op == "linear":
-        b = b.over(b.shape[::-1], b.strides[::-1])
+        b = b.transposed()
     a, b = (_stretched(x, (*out.shape[:-2], *x.shape[-2:])) for x in (a, b))
     out, vector = recipe.lay_out(out), bias[0] if bias else None
     return _cublas.multiply(recipe, a, b, out, vector, "gelu_tanh" if gelu else None)

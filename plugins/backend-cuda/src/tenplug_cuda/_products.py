@@ -24,9 +24,8 @@ def linear(call: Call) -> Prepared:
         return prepared
     recipe = Recipe(call)
     x, weight, *bias, out = recipe.views
-    transposed = weight.over(weight.shape[::-1], weight.strides[::-1])
     vector = recipe.lay_out(bias[0]) if bias else None
-    _multiply(recipe, x, transposed, vector, recipe.lay_out(out))
+    _multiply(recipe, x, weight.transposed(), vector, recipe.lay_out(out))
     return recipe.finish()
 
 

@@ -58,6 +58,10 @@ class View(NamedTuple):
         """Return this laid out without gaps, with its axes in `order` from the slowest."""
         return self._replace(strides=dense_strides(self.shape, order))
 
+    def transposed(self) -> View:
+        """Return a matrix with its rows as columns."""
+        return self.over(self.shape[::-1], self.strides[::-1])
+
     def shifted(self, elements: int) -> View:
         """Return the view that starts this many elements further on."""
         assert self.at is not None
