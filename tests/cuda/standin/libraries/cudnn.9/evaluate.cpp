@@ -124,7 +124,7 @@ class Run {
                    [&](const Index& i) { result[i] = pointwise(mode, x[i], b[i], t[i]); });
 
     // The backward kernel scores the keys that fill up its last tile as 0, not -inf. It overflows
-    // on them where it subtracts a logsumexp below -88.7 (cudnn-frontend's issue 160).
+    // on them where it subtracts a logsumexp below -88.7.
     if (mode == CUDNN_POINTWISE_SUB && !operation.inputs[1].is_virtual && x.shape[3] % 128) {
       for_each_index(b.shape, [&](const Index& i) {
         if (b[i] < -88.7) result[i] = NAN;
