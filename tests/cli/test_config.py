@@ -18,6 +18,7 @@ def test_show_gives_each_value_with_its_source(box):
         ["runtime_only", "false", "default"],
         ["float32_matmul_precision", "highest", "default"],
         ["deterministic", "false", "default"],
+        ["winograd", "true", "default"],
     ]
 
 

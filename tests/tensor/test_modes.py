@@ -144,10 +144,14 @@ def test_the_settings_hold_until_code_says_otherwise(program):
         tp.zeros(1)
         tp.use_deterministic_algorithms(False, warn_only=True)
         tp.zeros(1)
+        print(tp.is_winograd_convolution_enabled())
+        tp.use_winograd_convolution(True)
+        tp.zeros(1)
     """
     settings = {"TENPLUG_FLOAT32_MATMUL_PRECISION": " High", "TENPLUG_DETERMINISTIC": "1"}
-    output = program(source, TENPLUG_BACKEND="deferred", **settings)
-    assert output.splitlines() == ["high True", "True True", "True False"]
+    output = program(source, TENPLUG_BACKEND="deferred", TENPLUG_WINOGRAD="0", **settings)
+    expected = ["high True", "True True False", "True False False", "False", "True False True"]
+    assert output.splitlines() == expected
 
 
 @pytest.mark.parametrize(
@@ -156,6 +160,7 @@ def test_the_settings_hold_until_code_says_otherwise(program):
         (lambda: tp.set_float32_matmul_precision("tf32"), ValueError, "'high' or 'medium'"),
         (lambda: tp.set_float32_matmul_precision(True), TypeError, "'high' or 'medium'"),
         (lambda: tp.use_deterministic_algorithms("no"), TypeError, "mode must be True or False"),
+        (lambda: tp.use_winograd_convolution(0), TypeError, "mode must be True or False"),
     ],
 )
 def test_a_wrong_value_changes_nothing(call, error, message):
@@ -163,3 +168,4 @@ def test_a_wrong_value_changes_nothing(call, error, message):
         call()
     assert tp.get_float32_matmul_precision() == "highest"
     assert not tp.are_deterministic_algorithms_enabled()
+    assert tp.is_winograd_convolution_enabled()

@@ -97,7 +97,8 @@ _NAMES_IN = {
     "tensor.grad_mode": "enable_grad inference_mode is_grad_enabled no_grad set_grad_enabled",
     "tensor.modes": (
         "are_deterministic_algorithms_enabled get_float32_matmul_precision "
-        "set_float32_matmul_precision use_deterministic_algorithms"
+        "is_winograd_convolution_enabled set_float32_matmul_precision "
+        "use_deterministic_algorithms use_winograd_convolution"
     ),
     "tensor.op": "dispatch_cache_info",
     "profiler": "profile",

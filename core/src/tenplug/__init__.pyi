@@ -215,8 +215,10 @@ from tenplug.tensor.grad_mode import (
 from tenplug.tensor.modes import (
     are_deterministic_algorithms_enabled,
     get_float32_matmul_precision,
+    is_winograd_convolution_enabled,
     set_float32_matmul_precision,
     use_deterministic_algorithms,
+    use_winograd_convolution,
 )
 from tenplug.tensor.op import dispatch_cache_info
 
@@ -354,6 +356,7 @@ __all__ = [
     "int32",
     "int64",
     "is_grad_enabled",
+    "is_winograd_convolution_enabled",
     "isclose",
     "isdtype",
     "isfinite",
@@ -465,6 +468,7 @@ __all__ = [
     "unstack",
     "use",
     "use_deterministic_algorithms",
+    "use_winograd_convolution",
     "value_and_grad",
     "var",
     "vecdot",

@@ -89,6 +89,7 @@ SETTINGS = {
         Setting("runtime_only", False, _switch),
         Setting("float32_matmul_precision", "highest", _one_of(*PRECISIONS)),
         Setting("deterministic", False, _switch),
+        Setting("winograd", True, _switch),
     )
 }
 

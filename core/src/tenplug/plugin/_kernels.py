@@ -23,10 +23,13 @@ class Modes(NamedTuple):
         tf32: Float32 matmul, linear, convolution and attention may round their inputs to TF32.
         deterministic: The same inputs must give the same bits on every run. A backend that
             cannot promise that for a call declines it.
+        winograd: Float32 convolution may use Winograd's method, whose error follows the largest
+            results nearby, and is a few times that of a direct sum.
     """
 
     tf32: bool = False
     deterministic: bool = False
+    winograd: bool = True
 
 
 class Call(NamedTuple):

@@ -41,7 +41,13 @@ def _value(key: str) -> Any:
 
 
 def _from_values() -> Modes:
-    return Modes(_value("float32_matmul_precision") != "highest", _value("deterministic"))
+    tf32 = _value("float32_matmul_precision") != "highest"
+    return Modes(tf32, _value("deterministic"), _value("winograd"))
+
+
+def _check_switch(function: str, name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{function}: {name} must be True or False, not {value!r}.")
 
 
 def _set(function: str, key: str, value: object) -> None:
@@ -87,12 +93,28 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     `warn_only` changes nothing.
     """
     function = "use_deterministic_algorithms"
-    for name, value in (("mode", mode), ("warn_only", warn_only)):
-        if not isinstance(value, bool):
-            raise TypeError(f"{function}: {name} must be True or False, not {value!r}.")
+    _check_switch(function, "mode", mode)
+    _check_switch(function, "warn_only", warn_only)
     _set(function, "deterministic", mode)
 
 
 def are_deterministic_algorithms_enabled() -> bool:
     """Return what `use_deterministic_algorithms` or else the settings have said."""
     return bool(_value("deterministic"))
+
+
+def use_winograd_convolution(mode: bool) -> None:
+    """Say whether float32 convolution may use Winograd's method, as it may by default.
+
+    That takes a quarter of the multiplications for a 3x3 filter, and rounds a few times as much as
+    a direct sum. This holds in all threads from the next op on, for compiled functions and loaded
+    models too.
+    """
+    function = "use_winograd_convolution"
+    _check_switch(function, "mode", mode)
+    _set(function, "winograd", mode)
+
+
+def is_winograd_convolution_enabled() -> bool:
+    """Return what `use_winograd_convolution` or else the settings have said."""
+    return bool(_value("winograd"))

@@ -122,7 +122,8 @@ struct Phase {
 }  // namespace
 
 Multiplication conv2d(const Layout& x, const Layout& weight, const Layout& out,
-                      const Window& window, int64_t groups) {
+                      const ConvolutionOptions& options) {
+  const auto& [window, groups, winograd] = options;
   const DType dtype = x.dtype;
   const Images result(out.shape);
   const int64_t inputs = weight.shape[1], outputs = weight.shape[0] / groups;
@@ -148,7 +149,8 @@ Multiplication conv2d(const Layout& x, const Layout& weight, const Layout& out,
 }
 
 Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,
-                              const Window& window, int64_t groups) {
+                              const ConvolutionOptions& options) {
+  const auto& [window, groups, winograd] = options;
   const DType dtype = x.dtype;
   const int64_t inputs = out.shape[1], outputs = out.shape[0] / groups;
   const Pair grid = {grad.shape[2], grad.shape[3]};
@@ -176,7 +178,8 @@ Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout&
 }
 
 Kernel conv2d_backward_input(const Layout& grad, const Layout& weight, const Layout& out,
-                             const Window& window, int64_t groups) {
+                             const ConvolutionOptions& options) {
+  const auto& [window, groups, winograd] = options;
   const DType dtype = grad.dtype;
   const Images result(out.shape);
   const int64_t inputs = weight.shape[1], outputs = weight.shape[0] / groups;

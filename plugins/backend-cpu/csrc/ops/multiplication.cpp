@@ -44,10 +44,11 @@ Kernel Multiplication::kernel(Positions at, const std::optional<Epilogue>& epilo
   const auto run = [=, self = *this](Operands args) {
     Finished finished;
     if (finish) finished = [&](auto... block) { finish->run(args, block...); };
-    multiply(self.product, self.dtype, arranged(self.a, args.at<char>(at.input), for_a(args)),
-             arranged(self.b, args.at<char>(at.weight), for_b(args)),
-             at.bias < 0 ? nullptr : args.at<char>(at.bias), args.at<char>(at.out),
-             finish ? &finished : nullptr);
+    self.algorithm.run(self.product, self.dtype,
+                       arranged(self.a, args.at<char>(at.input), for_a(args)),
+                       arranged(self.b, args.at<char>(at.weight), for_b(args)),
+                       at.bias < 0 ? nullptr : args.at<char>(at.bias), args.at<char>(at.out),
+                       finish ? &finished : nullptr);
   };
   return {product.work() + (finish ? finish->map.work() : 0), run, scratch.bytes()};
 }

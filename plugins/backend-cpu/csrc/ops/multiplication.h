@@ -32,10 +32,20 @@ struct Multiplication {
     std::vector<int> positions;
   };
 
+  // What computes the product, with the arguments of `multiply`. Each may pack B in its own way.
+  struct Algorithm {
+    using Run = void(const Product&, DType, const char* a, const char* b, const char* bias, char* c,
+                     const Finished*);
+
+    const char* name;
+    std::function<Run> run;
+  };
+
   Product product;
   DType dtype;           // Of B.
   bool swapped = false;  // Whether the weight is A instead.
   Arrangement a = {}, b = {};
+  Algorithm algorithm = {"product", static_cast<Algorithm::Run*>(multiply)};
 
   Kernel kernel(Positions positions, const std::optional<Epilogue>& epilogue) const;
 

@@ -50,6 +50,8 @@ namespace py = pybind11;
 
 void bind_kernels(py::module_& module) {
   py::class_<Window>(module, "Window", py::module_local()).def(py::init<Pair, Pair, Pair, Pair>());
+  py::class_<ConvolutionOptions>(module, "ConvolutionOptions", py::module_local())
+      .def(py::init<Window, int64_t, bool>());
   py::class_<IndexRule>(module, "IndexRule", py::module_local())
       .def(py::init<int, bool, std::string>());
   py::class_<AttentionLayouts>(module, "AttentionLayouts", py::module_local())
@@ -64,6 +66,7 @@ void bind_kernels(py::module_& module) {
   py::class_<Multiplication>(module, "Multiplication", py::module_local())
       .def("kernel", &Multiplication::kernel)
       .def("packing", &Multiplication::packing)
+      .def_property_readonly("algorithm", [](const Multiplication& m) { return m.algorithm.name; })
       .def_property_readonly("in_panels",
                              [](const Multiplication& m) { return m.product.b_in_panels; });
 

@@ -1,8 +1,8 @@
 """The native CPU backend of tenplug.
 
 This file has the hooks, and loads no native code until `tenplug_hal`. `_hal` has the device,
-`_array_ops`, `_complex` and `_nn_ops` turn calls into kernels, `_graphs` and `_fusion` do so for
-whole graphs, and the kernels are in `csrc/`.
+`_array_ops`, `_complex`, `_nn_ops` and `_image_ops` turn calls into kernels, `_graphs` and
+`_fusion` do so for whole graphs, and the kernels are in `csrc/`.
 """
 
 from __future__ import annotations
@@ -42,9 +42,9 @@ def tenplug_ops() -> Mapping[str, Prepare]:
 
 @hookimpl
 def tenplug_nn() -> Mapping[str, Prepare]:
-    from tenplug_cpu._nn_ops import PREPARE
+    from tenplug_cpu import _image_ops, _nn_ops
 
-    return PREPARE
+    return _nn_ops.PREPARE | _image_ops.PREPARE
 
 
 @hookimpl

@@ -5,8 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from tenplug.plugin import DTYPES, DType, Launch, Node, Packing, Prepared, Spec, Subgraph, Value
-from tenplug_cpu import _array_ops, _native, _nn_ops
+from tenplug.plugin import (
+    DTYPES,
+    DType,
+    Launch,
+    Modes,
+    Node,
+    Packing,
+    Prepared,
+    Spec,
+    Subgraph,
+    Value,
+)
+from tenplug_cpu import _array_ops, _image_ops, _native, _nn_ops
 from tenplug_cpu._launch import Layout, Shape, dense, is_half, number_dtype
 
 _CHAINED = {"copy", "cast", *_array_ops.ELEMENTWISE, *_nn_ops.ACTIVATIONS}
@@ -83,8 +94,8 @@ def _product(subgraph: Subgraph, specs: Mapping[Value, Spec]) -> Prepared | None
         return None
     if not all(specs[vector].contiguous for vector in bias):
         return None
-    out = dense(subgraph.outputs[0], _nn_ops.CHANNELS_LAST if head.op == "conv2d" else None)
-    multiplication = _multiplication(head, specs[x], specs[weight], out)
+    out = dense(subgraph.outputs[0], _image_ops.CHANNELS_LAST if head.op == "conv2d" else None)
+    multiplication = _multiplication(head, specs[x], specs[weight], out, subgraph.modes)
     positions = {value: i for i, value in enumerate((*graph.inputs, head.out))}
 
     epilogue = None
@@ -101,7 +112,12 @@ def _product(subgraph: Subgraph, specs: Mapping[Value, Spec]) -> Prepared | None
     read_once = sum(node.reads.count(weight) for node in graph.nodes) == 1
     if weight in graph.constants and read_once and (packing := multiplication.packing()):
         pack, nbytes, multiplication = packing
-        layout = head.op, head.attrs.get("groups"), multiplication.in_panels
+        layout = (
+            head.op,
+            head.attrs.get("groups"),
+            multiplication.in_panels,
+            multiplication.algorithm,
+        )
         packings[positions[weight]] = Packing(pack.launch("rw"), nbytes, layout)
 
     bias_at = positions[bias[0]] if bias else -1
@@ -111,12 +127,13 @@ def _product(subgraph: Subgraph, specs: Mapping[Value, Spec]) -> Prepared | None
     return Prepared(launch, kernel.scratch, output_strides=[out.strides], packings=packings)
 
 
-def _multiplication(node: Node, x: Spec, weight: Spec, out: Layout) -> _native.Multiplication:
+def _multiplication(
+    node: Node, x: Spec, weight: Spec, out: Layout, modes: Modes
+) -> _native.Multiplication:
     if node.op == "linear":
         return _native.linear(x, weight)
     if node.op == "conv2d":
-        window = _nn_ops.window(node.attrs, weight.shape[2:])
-        return _native.conv2d(x, weight, out, window, node.attrs["groups"])
+        return _image_ops.convolution(x, weight, out, node.attrs, modes)
     a, b = (_stretched(each, (*out.shape[:-2], *each.shape[-2:])) for each in (x, weight))
     return _native.matmul(a, b, out)
 

@@ -13,6 +13,7 @@ from tenplug.plugin import (
     DType,
     Launch,
     Prepare,
+    Prepared,
     Spec,
     dense_strides,
 )
@@ -70,3 +71,28 @@ def signature(call: Call) -> str:
 def launch(call: Call, kernel: _native.Kernel) -> Launch:
     """Return a launch of `kernel` that takes the arguments of `call`, and any scratch."""
     return kernel.launch(signature(call) + ("w" if kernel.scratch else ""))
+
+
+def strides_of(specs: Sequence[Spec | None], order: Sequence[int] = ()) -> list[Shape | None]:
+    """Return dense strides for each spec: in `order` if it has that many axes, else row-major."""
+    return [
+        None if x is None else dense_strides(x.shape, order if len(x.shape) == len(order) else None)
+        for x in specs
+    ]
+
+
+def on_dense(call: Call, kernel: _native.Kernel, order: Sequence[int] = ()) -> Prepared:
+    """Have the core lay every operand out densely."""
+    return Prepared(
+        launch(call, kernel),
+        input_strides=strides_of(call.inputs, order),
+        output_strides=strides_of(call.outputs, order),
+    )
+
+
+def floats_only(prepare: Prepare) -> Prepare:
+    return lambda call: prepare(call) if call.specs[0].dtype.floating else None
+
+
+def with_backward(prepare: Prepare, *ops: str) -> dict[str, Prepare]:
+    return {op + suffix: prepare for op in ops for suffix in ("", "_backward")}

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from tenplug.plugin import MAX_RANK, Call, Launch, Prepare, Prepared, Spec, dense_strides
+from tenplug.plugin import MAX_RANK, Call, Launch, Prepare, Prepared, Spec
 from tenplug_cpu import _native
 from tenplug_cpu._array_ops import elementwise
-from tenplug_cpu._launch import Layout, Shape, dense, launch, without_half
+from tenplug_cpu._launch import (
+    Layout,
+    dense,
+    floats_only,
+    launch,
+    on_dense,
+    strides_of,
+    with_backward,
+    without_half,
+)
 from tenplug_cpu._widening import Widening
 
-CHANNELS_LAST = (0, 2, 3, 1)
 ACTIVATIONS = (
     *("sigmoid", "relu", "silu", "gelu", "gelu_tanh"),
     *("relu_backward", "silu_backward", "gelu_backward", "gelu_tanh_backward"),
@@ -21,45 +25,18 @@ ACTIVATIONS = (
 _WITH_BIAS = _native.Positions(0, 1, 2, 3)
 
 
-def _strides(specs: Sequence[Spec | None], order: Sequence[int] = ()) -> list[Shape | None]:
-    """Return dense strides for each spec: in `order` if it has that many axes, else row-major."""
-    return [
-        None if x is None else dense_strides(x.shape, order if len(x.shape) == len(order) else None)
-        for x in specs
-    ]
-
-
-def _on_dense(call: Call, kernel: _native.Kernel, order: Sequence[int] = ()) -> Prepared:
-    """Have the core lay every operand out densely."""
-    return Prepared(
-        launch(call, kernel),
-        input_strides=_strides(call.inputs, order),
-        output_strides=_strides(call.outputs, order),
-    )
-
-
 def _softmax(call: Call) -> Prepared:
-    return _on_dense(call, getattr(_native, call.op)(call.specs[0]))
+    return on_dense(call, getattr(_native, call.op)(call.specs[0]))
 
 
 def _cross_entropy(call: Call) -> Prepared:
     logits = call.inputs[-2]
-    return _on_dense(call, getattr(_native, call.op)(logits, call.attrs["ignore_index"]))
+    return on_dense(call, getattr(_native, call.op)(logits, call.attrs["ignore_index"]))
 
 
 def _layer_norm(call: Call) -> Prepared:
     x = call.specs[0]
-    return _on_dense(call, getattr(_native, call.op)(x.dtype, x.size // x.shape[-1], x.shape[-1]))
-
-
-def _batch_norm(call: Call) -> Prepared:
-    x = call.specs[0 if call.op == "batch_norm" else 1]
-    count, channels, *plane = x.shape
-    if x.strides[1] == 1:
-        order, outer, inner = (0, *range(2, len(x.shape)), 1), count * math.prod(plane), 1
-    else:
-        order, outer, inner = tuple(range(len(x.shape))), count, math.prod(plane)
-    return _on_dense(call, getattr(_native, call.op)(x.dtype, outer, channels, inner), order)
+    return on_dense(call, getattr(_native, call.op)(x.dtype, x.size // x.shape[-1], x.shape[-1]))
 
 
 def _linear(call: Call) -> Prepared:
@@ -69,7 +46,7 @@ def _linear(call: Call) -> Prepared:
         wide.input(2, Spec(vector.shape, (1,), vector.dtype, call.device))
     wide.output(dense(out))
     kernel = wide.around(_native.linear(wide.input(0, x), weight).kernel(_WITH_BIAS, None))
-    strides = (None, None, *_strides(call.inputs[2:]))
+    strides = (None, None, *strides_of(call.inputs[2:]))
     return Prepared(launch(call, kernel), kernel.scratch, input_strides=strides)
 
 
@@ -124,57 +101,12 @@ def _attention_backward(call: Call) -> Prepared:
     )
 
 
-def window(attrs: Mapping[str, Any], kernel: Shape) -> _native.Window:
-    height, width = kernel
-    dilation = attrs.get("dilation", (1, 1))
-    return _native.Window((height, width), attrs["stride"], attrs["padding"], dilation)
-
-
-def _conv2d(call: Call) -> Prepared:
-    """Prepare the forward op or the gradient of its input, both of which give an image."""
-    image, weight, *_, out = call.specs
-    arguments = image, weight, out, window(call.attrs, weight.shape[2:]), call.attrs["groups"]
-    if call.op == "conv2d":
-        kernel = _native.conv2d(*arguments).kernel(_WITH_BIAS, None)
-    else:
-        kernel = _native.conv2d_backward_input(*arguments)
-    return Prepared(
-        launch(call, kernel),
-        scratch=kernel.scratch,
-        input_strides=(None, None, *_strides(call.inputs[2:])),
-        output_strides=_strides(call.outputs, CHANNELS_LAST),
-    )
-
-
-def _conv2d_backward_weight(call: Call) -> Prepared:
-    grad, x, out = call.specs
-    taps = window(call.attrs, out.shape[2:])
-    kernel = _native.conv2d_backward_weight(grad, x, out, taps, call.attrs["groups"])
-    return Prepared(launch(call, kernel), scratch=kernel.scratch)
-
-
-def _pool2d(call: Call) -> Prepared:
-    x, pooled = call.specs[0], call.specs[-1]
-    if call.op.endswith("_backward"):
-        x, pooled = pooled, x
-    kernel = getattr(_native, call.op)(x, pooled, window(call.attrs, call.attrs["kernel"]))
-    return _on_dense(call, kernel, CHANNELS_LAST)
-
-
 def _optimizer_step(call: Call) -> Launch:
     # The last two inputs are the 0-d `lr` and `step`.
     arrays = [spec for spec in (*call.inputs[:-2], *call.outputs) if spec is not None]
     if call.op == "sgd_step":
         return launch(call, _native.sgd_step(arrays, call.attrs["nesterov"]))
     return launch(call, _native.adam_step(arrays, call.attrs["decoupled"]))
-
-
-def _floats_only(prepare: Prepare) -> Prepare:
-    return lambda call: prepare(call) if call.specs[0].dtype.floating else None
-
-
-def _with_backward(prepare: Prepare, *ops: str) -> dict[str, Prepare]:
-    return {op + suffix: prepare for op in ops for suffix in ("", "_backward")}
 
 
 _ANY_PRECISION: dict[str, Prepare] = {
@@ -185,21 +117,16 @@ _ANY_PRECISION: dict[str, Prepare] = {
 }
 
 _FULL_PRECISION: dict[str, Prepare] = {
-    **_with_backward(_softmax, "softmax", "log_softmax"),
-    **_with_backward(_cross_entropy, "cross_entropy"),
-    **_with_backward(_layer_norm, "layer_norm", "rms_norm"),
-    **_with_backward(_batch_norm, "batch_norm"),
-    **_with_backward(_pool2d, "max_pool2d", "sum_pool2d"),
+    **with_backward(_softmax, "softmax", "log_softmax"),
+    **with_backward(_cross_entropy, "cross_entropy"),
+    **with_backward(_layer_norm, "layer_norm", "rms_norm"),
     "attention_backward": _attention_backward,
-    "conv2d": _conv2d,
-    "conv2d_backward_input": _conv2d,
-    "conv2d_backward_weight": _conv2d_backward_weight,
     "sgd_step": _optimizer_step,
     "adam_step": _optimizer_step,
 }
 
 # The gradient of an embedding is left to its decomposition: scatter adds whole rows as it is.
 PREPARE = {
-    **{op: _floats_only(prepare) for op, prepare in _ANY_PRECISION.items()},
-    **{op: _floats_only(without_half(prepare)) for op, prepare in _FULL_PRECISION.items()},
+    **{op: floats_only(prepare) for op, prepare in _ANY_PRECISION.items()},
+    **{op: floats_only(without_half(prepare)) for op, prepare in _FULL_PRECISION.items()},
 }
