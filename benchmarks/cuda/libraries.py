@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import math
 import os
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from benchmarks.workloads import Workload, initial_weight, inputs, network
 
 PROMPT = [list(range(1, 9))]
 _SAMPLE = 4096  # How much of a large result is compared.
+_DRAWN_ROWS = 8192  # Further rows repeat these, since drawing them all would take seconds.
 
 
 class Library:
@@ -86,8 +88,10 @@ class Library:
     def _op(self, name: str) -> Callable[[], Any]:
         shape = {"add-small": (16,), "matmul": (self.sizes.matmul,) * 2}.get(name, self.sizes.rows)
         rng, functional = np.random.default_rng(0), self.xp.nn.functional
+        drawn = math.gcd(shape[0], _DRAWN_ROWS)
         # A sum of values round zero would be all rounding error.
-        a, b = (self._tensor(rng.random(shape, np.float32) - (name != "sum") / 2) for _ in range(2))
+        blocks = rng.random((2, drawn, *shape[1:]), np.float32) - (name != "sum") / 2
+        a, b = (self.xp.concat([self._tensor(x)] * (shape[0] // drawn)) for x in blocks)
         if name == "matmul":
             a, b = a.bfloat16(), b.bfloat16()
         weight, bias = b[0], b[1]
