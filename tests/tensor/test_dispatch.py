@@ -1,4 +1,5 @@
 import gc
+import math
 import warnings
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 import tenplug as tp
 import tenplug.nn.functional as F
-from tenplug.tensor.op import PLANS_PER_OP
+from tenplug.tensor.op import PLANS_PER_OP, forget_plans
 
 
 def routes(function):
@@ -77,6 +78,51 @@ def test_the_kinds_of_numbers_are_in_the_key():
 
 
 @pytest.mark.usefixtures("no_collector")
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5,), (5,)),
+        ((3, 1), (4,)),
+        ((), (2, 3)),
+        ((1, 4), (1, 4)),
+        ((0, 3), (3,)),
+        ((2, 3, 4), (2, 3, 4)),
+    ],
+)
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_plan_for_a_new_shape_does_not_depend_on_earlier_ones(left, right, flipped):
+    def calls(a, b):
+        return [a * b, 2 - a, a < b, tp.where(a > 3, a, 0.5), b.exp(), a * b.to(tp.float64)]
+
+    def described(results):
+        return [(x.dtype, x.shape, x.stride(), x.tolist()) for x in results]
+
+    def operand(shape):
+        values = tp.arange(math.prod(shape) + 1, dtype=tp.float32)[1:]  # Not aligned.
+        return values.reshape(shape[::-1]).permute(*range(len(shape))[::-1])
+
+    a, b = (
+        operand(shape) if flipped else operand(shape).contiguous().clone()
+        for shape in (left, right)
+    )
+    forget_plans()
+    from_nothing = described(calls(a, b))
+    forget_plans()
+    calls(tp.ones(7), tp.ones(7))
+    assert described(calls(a, b)) == from_nothing
+    with pytest.raises(tp.ShapeError, match="multiply: cannot broadcast"):
+        tp.ones(2) * tp.ones(3)
+
+
+def test_a_remembered_view_still_refuses_what_only_equals_an_integer():
+    x = tp.ones((2, 3))
+    for view in (x.transpose, x.permute, lambda a, _: x.unsqueeze(a), lambda a, _: x.reshape(a, 6)):
+        view(1, 0)
+        for one in (1.0, True):
+            with pytest.raises(TypeError, match="must be an integer"):
+                view(one, 0)
+
+
 def test_ever_new_shapes_leave_memory_bounded():
     x = tp.ones(1, device="reference")
 

@@ -25,6 +25,7 @@ class Context:
         observer: What is told about every op, such as a profiler.
         tracer: What records ops instead of running them, inside `tp.compile`.
         plain: Whether ops can go straight to the default stream, unobserved and untraced.
+        outer: The context before the latest `enter`, unless something else has changed since.
         undo: For each open scope, the field that it changed and the value to go back to.
     """
 
@@ -33,6 +34,7 @@ class Context:
         "device",
         "grad",
         "observer",
+        "outer",
         "plain",
         "streams",
         "tracer",
@@ -49,6 +51,7 @@ class Context:
         self.tracer: Tracer | None = None
         self.workspace: Any = None
         self.undo: tuple[tuple[str, Any], ...] = ()
+        self.outer: Context | None = None
         self.plain = True
 
     def replace(self, field: str, value: Any, undo: tuple[tuple[str, Any], ...]) -> Context:
@@ -56,7 +59,7 @@ class Context:
         new = object.__new__(Context)
         new.grad, new.device, new.streams = self.grad, self.device, self.streams
         new.observer, new.workspace, new.undo = self.observer, self.workspace, undo
-        new.autocast, new.tracer = self.autocast, self.tracer
+        new.autocast, new.tracer, new.outer = self.autocast, self.tracer, None
         setattr(new, field, value)
         new.plain = not new.streams and new.observer is None and new.tracer is None
         return new
@@ -81,13 +84,18 @@ def enter(field: str, value: Any) -> None:
     several threads at once.
     """
     context = current()
-    _current.set(context.replace(field, value, (*context.undo, (field, getattr(context, field)))))
+    inner = context.replace(field, value, (*context.undo, (field, getattr(context, field))))
+    inner.outer = context
+    _current.set(inner)
 
 
 def leave(field: str) -> None:
     """Undo the latest `enter` of a field."""
     context = current()
     undo = context.undo
+    if context.outer is not None and undo[-1][0] == field:
+        _current.set(context.outer)
+        return
     for position in reversed(range(len(undo))):
         if undo[position][0] == field:
             rest = undo[:position] + undo[position + 1 :]

@@ -180,9 +180,29 @@ def _flat_index(op: str, parts: list[Tensor | Pick], lengths: Shape, shape: Shap
     return flat  # type: ignore[no-any-return]
 
 
+def _plain_picks(shape: Shape, key: Any) -> list[Pick] | None:
+    """Return the picks of a valid key of ints and slices, the commonest kind, or else None."""
+    items = key if type(key) is tuple else (key,)
+    if len(items) > len(shape):
+        return None
+    picks: list[Pick] = []
+    for item in items:
+        size = shape[len(picks)]
+        if type(item) is int and -size <= item < size:
+            picks.append(item + size if item < 0 else item)
+        elif type(item) is not slice:
+            return None
+        else:
+            try:
+                picks.append(spans.sliced(size, item))
+            except (TypeError, ValueError):
+                return None
+    return picks
+
+
 def read(x: Tensor, key: Any) -> Tensor:
-    if type(key) is int and x.shape and 0 <= key < x.shape[0]:
-        return ops.views.select(x, (key,))
+    if (picks := _plain_picks(x._spec.shape, key)) is not None:
+        return ops.views.select(x, picks)
     parsed = _parse("index", x, key)
     if not parsed.arrays:
         return _view("index", x, parsed.picks)

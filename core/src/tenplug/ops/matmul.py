@@ -43,7 +43,8 @@ _MATMUL: Op = Op(
 
 
 def _rows(x: Tensor) -> Tensor:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    shape = x._spec.shape
+    return ops.views.reshape(x, (math.prod(shape[:-1]), shape[-1]))
 
 
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
@@ -90,8 +91,9 @@ _LINEAR = Op(
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias`, for (..., in), (out, in) and (out,)."""
-    shape = arguments.tensor("linear", input, "the input").shape
-    if arguments.tensor("linear", weight, "the weight").ndim != 2 or shape[-1:] != weight.shape[1:]:
+    shape = arguments.tensor("linear", input, "the input")._spec.shape
+    features = arguments.tensor("linear", weight, "the weight")._spec.shape
+    if len(features) != 2 or shape[-1:] != features[1:]:
         raise ShapeError(
             f"linear: an input of shape {shape} does not fit a weight of shape {weight.shape},"
             " which is (out_features, in_features)."
@@ -99,4 +101,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     op = _LINEAR if shape[-1] else _linear  # With no features, the result is the bias.
     if len(shape) == 2:
         return op(input, weight, bias)
-    return ops.views.reshape(op(_rows(input), weight, bias), (*shape[:-1], weight.shape[0]))
+    return ops.views.reshape(op(_rows(input), weight, bias), (*shape[:-1], features[0]))

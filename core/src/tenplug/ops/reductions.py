@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from tenplug import ops
@@ -72,11 +72,14 @@ def _restored(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
     return reduced.reshape(reduced_shape(shape, axes, True))
 
 
-_SUM = Op(
-    "sum",
-    _total_rule,
-    lambda grad, shapes, axes: _restored(grad, shapes[0], axes).expand(shapes[0]),
-)
+def _sum_gradient(grad: Tensor, shapes: Sequence[Shape], axes: Shape) -> Tensor:
+    (shape,) = shapes
+    if axes[-1] >= len(axes):  # Otherwise they are the leading axes, which broadcasting adds.
+        grad = _restored(grad, shape, axes)
+    return ops.views.STEPS["broadcast"](shape).forward(grad)
+
+
+_SUM = Op("sum", _total_rule, _sum_gradient)
 
 
 def sum(
@@ -94,10 +97,11 @@ def sum(
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """Return `x` summed over the axes along which `shape` was broadcast to it."""
-    extra = x.ndim - len(shape)
-    axes = tuple([a for a, size in enumerate(x.shape) if a < extra or size != shape[a - extra]])
+    own = x._spec.shape
+    extra = len(own) - len(shape)
+    axes = tuple([a for a, size in enumerate(own) if a < extra or size != shape[a - extra]])
     x = _SUM(x, axes, not extra) if axes else x
-    return x if x.shape == shape else x.reshape(shape)
+    return x if x._spec.shape == shape else x.reshape(shape)
 
 
 def _prod_gradient(grad: Tensor, x: Tensor, axes: Shape) -> Tensor:
@@ -154,7 +158,7 @@ def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False, **foreign: A
 
 def widened(x: Tensor) -> Tensor:
     """Return `x` in at least float32: a sum of halves overflows long before its mean or root."""
-    return x if x.dtype.complex else x.to(statistics_dtype(x.dtype))
+    return x if x.dtype.complex else ops.copies.convert(x, None, statistics_dtype(x.dtype))
 
 
 def mean(
@@ -163,7 +167,8 @@ def mean(
     """Return the mean over all axes, or those given. Integers and bool give float32."""
     axes, keepdims = _parsed("mean", x, axis, keepdims, names)
     count = math.prod([x.shape[axis] for axis in axes])
-    return (_reduce(_SUM, widened(x), axes, keepdims) / count).to(floating(x.dtype))
+    out = _reduce(_SUM, widened(x), axes, keepdims) / count
+    return ops.copies.convert(out, None, floating(x.dtype))
 
 
 def _variance(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:

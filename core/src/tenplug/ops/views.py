@@ -45,6 +45,14 @@ Pick = int | Run | None
 _LONGEST_CHAIN = 64
 """Views of views remember each step, up to this many: `x = x[1:]` in a loop must not pile up."""
 
+_Arrangement = tuple[ViewStep, Shape, Shape]
+"""A step, with the shape and the strides that it gives."""
+
+_remembered = functools.lru_cache(maxsize=1024)
+"""For functions of a spec and of arguments that are known to be integers, since `1.0 == 1`."""
+
+_stretched = _remembered(stretch)
+
 
 def _view(x: Tensor, step: ViewStep, shape: Shape, strides: Shape, shift: int = 0) -> Tensor:
     context = current()
@@ -90,20 +98,28 @@ class _Permute(NamedTuple):
     axes: Shape
 
     def forward(self, x: Tensor) -> Tensor:
-        shape, strides = x._spec.shape, x._spec.strides
-        return _view(
-            x, self, tuple([shape[a] for a in self.axes]), tuple([strides[a] for a in self.axes])
-        )
+        return _view(x, *_permuted(x._spec, self.axes))
 
     def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
-        return (_Permute(tuple(map(self.axes.index, range(len(self.axes))))).forward(grad),)
+        return (_view(grad, *_permuted(grad._spec, _inverse(self.axes))),)
+
+
+@_remembered
+def _permuted(spec: Spec, axes: Shape) -> _Arrangement:
+    shape, strides = (tuple([each[axis] for axis in axes]) for each in (spec.shape, spec.strides))
+    return _Permute(axes), shape, strides
+
+
+@_remembered
+def _inverse(axes: Shape) -> Shape:
+    return tuple(map(axes.index, range(len(axes))))
 
 
 class _Broadcast(NamedTuple):
     shape: Shape
 
     def forward(self, x: Tensor) -> Tensor:
-        return _view(x, self, self.shape, stretch(x._spec, self.shape).strides)
+        return _view(x, self, self.shape, _stretched(x._spec, self.shape).strides)
 
     def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
         return (grad,)  # The backward pass sums over whatever was broadcast.
@@ -113,21 +129,21 @@ class _Select(NamedTuple):
     picks: tuple[Pick, ...]
 
     def forward(self, x: Tensor) -> Tensor:
-        shape, strides, shift, axis = [], [], 0, 0
+        spec, shape, strides, shift, axis = x._spec, [], [], 0, 0
         for pick in self.picks:
             if pick is None:
                 shape.append(1)
                 strides.append(0)
                 continue
-            stride = x._spec.strides[axis]
+            stride = spec.strides[axis]
             axis += 1
-            if isinstance(pick, Run):
+            if type(pick) is not int and isinstance(pick, Run):
                 shape.append(count := length(pick))
                 strides.append(stride * pick.step if count > 1 else stride)
                 shift += stride * pick.start
             else:
                 shift += stride * pick
-        return _view(x, self, (*shape, *x.shape[axis:]), (*strides, *x._spec.strides[axis:]), shift)
+        return _view(x, self, (*shape, *spec.shape[axis:]), (*strides, *spec.strides[axis:]), shift)
 
     def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor]:
         return _among_zeros(self, node, grad)
@@ -219,9 +235,9 @@ def _strides_for(spec: Spec, shape: Shape) -> Shape | None:
     return tuple(reversed(strides))
 
 
-@functools.lru_cache(maxsize=1024)
-def _reshaped(spec: Spec, asked: Shape) -> tuple[Shape, Shape | None]:
-    """Return the shape with any -1 filled in, and its strides if it can be a view."""
+@_remembered
+def _reshaped(spec: Spec, asked: Shape) -> tuple[_Reshape, Shape, Shape | None]:
+    """Return the step, the shape with any -1 filled in, and its strides if it can be a view."""
     sizes = asked
     if asked.count(-1) == 1 and (known := -math.prod(asked)) > 0:
         sizes = tuple([spec.size // known if size == -1 else size for size in asked])
@@ -230,7 +246,7 @@ def _reshaped(spec: Spec, asked: Shape) -> tuple[Shape, Shape | None]:
             f"reshape: cannot arrange the {spec.size} elements of {spec.shape} as {asked}."
         )
     arguments.check_limits("reshape", sizes)
-    return sizes, _strides_for(spec, sizes)
+    return _Reshape(sizes), sizes, _strides_for(spec, sizes)
 
 
 def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
@@ -239,7 +255,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
     The result is a view where the strides allow it; `copy` demands a copy, or forbids one.
     """
     spec = arguments.tensor("reshape", x)._spec
-    sizes, strides = _reshaped(spec, integers("reshape", "a size", shape))
+    step, sizes, strides = _reshaped(spec, integers("reshape", "a size", shape))
     if strides is None or copy:
         if copy is False:
             raise ShapeError(
@@ -247,7 +263,7 @@ def reshape(x: Tensor, /, shape: int | Sequence[int], *, copy: bool | None = Non
                 f" {sizes}. Allow a copy, as x.reshape(...) does."
             )
         x, strides = ops.copies.row_major_copy(x), dense_strides(sizes)
-    return _view(x, _Reshape(sizes), sizes, strides)
+    return _view(x, step, sizes, strides)
 
 
 def view(x: Tensor, shape: int | Sequence[int]) -> Tensor:
@@ -259,7 +275,7 @@ def view(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     storage = x._storage
     alone = storage is None or not (storage.aliased or storage.loans)
     movable = current().tracer is None or isinstance(x._handle, Traced)
-    if alone and movable and _reshaped(x._spec, integers("view", "a size", shape))[1] is None:
+    if alone and movable and _reshaped(x._spec, integers("view", "a size", shape))[2] is None:
         adopt(x, ops.copies.copy_in_order(x, tuple(range(x.ndim))))
     return reshape(x, shape, copy=False)
 
@@ -275,9 +291,18 @@ def flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
 @both_spellings
 def expand_dims(x: Tensor, /, axis: int | Sequence[int] = 0) -> Tensor:
     """Return a view with new axes of size 1 at the given positions of the result."""
-    rank = arguments.tensor("expand_dims", x).ndim + len(integers("expand_dims", "the axis", axis))
-    new, sizes = axes_of("expand_dims", axis, rank), iter(x.shape)
-    return reshape(x, [1 if position in new else next(sizes) for position in range(rank)])
+    return unsqueeze(arguments.tensor("expand_dims", x), axis)
+
+
+def unsqueeze(x: Tensor, axis: int | Sequence[int]) -> Tensor:
+    return reshape(x, _with_ones(x._spec, integers("expand_dims", "the axis", axis)))
+
+
+@_remembered
+def _with_ones(spec: Spec, axes: Shape) -> Shape:
+    rank = len(spec.shape) + len(axes)
+    new, sizes = axes_of("expand_dims", axes, rank), iter(spec.shape)
+    return tuple([1 if position in new else next(sizes) for position in range(rank)])
 
 
 @both_spellings
@@ -299,30 +324,41 @@ def drop_ones(x: Tensor, axes: Axes) -> Tensor:
 
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
     """Return a view whose axis i is axis `axes[i]` of `x`."""
-    order = axes_of("permute_dims", axes, arguments.tensor("permute_dims", x).ndim)
-    if len(order) != x.ndim:
-        raise AxisError(f"permute_dims: {axes} does not list each axis of shape {x.shape}.")
-    return _Permute(order).forward(x)
+    spec = arguments.tensor("permute_dims", x)._spec
+    order = integers("permute_dims", "the axis", axes)
+    if len(order) != len(spec.shape):
+        raise AxisError(f"permute_dims: {axes} does not list each axis of shape {spec.shape}.")
+    return _view(x, *_reordered(spec, order))
+
+
+@_remembered
+def _reordered(spec: Spec, axes: Shape) -> _Arrangement:
+    return _permuted(spec, axes_of("permute_dims", axes, len(spec.shape)))
 
 
 def swap_axes(x: Tensor, a: int, b: int) -> Tensor:
-    order = list(range(x.ndim))
-    a, b = axis_of("transpose", a, x.ndim), axis_of("transpose", b, x.ndim)
+    return _view(x, *_swapped(x._spec, *integers("transpose", "the axis", (a, b))))
+
+
+@_remembered
+def _swapped(spec: Spec, a: int, b: int) -> _Arrangement:
+    order = list(range(rank := len(spec.shape)))
+    a, b = axis_of("transpose", a, rank), axis_of("transpose", b, rank)
     order[a], order[b] = b, a
-    return _Permute(tuple(order)).forward(x)
+    return _permuted(spec, tuple(order))
 
 
 def matrix_transpose(x: Tensor, /) -> Tensor:
     """Return a view with the last two axes swapped."""
-    if arguments.tensor("matrix_transpose", x).ndim < 2:
+    if len(arguments.tensor("matrix_transpose", x)._spec.shape) < 2:
         raise ShapeError(f"matrix_transpose: expected at least 2 axes, not shape {x.shape}.")
-    return swap_axes(x, -2, -1)
+    return _view(x, *_swapped(x._spec, -2, -1))
 
 
 def transpose_2d(x: Tensor) -> Tensor:
-    if x.ndim != 2:
+    if len(x._spec.shape) != 2:
         raise ShapeError(f"T: expected a matrix, not shape {x.shape}; use mT or permute.")
-    return _Permute((1, 0)).forward(x)
+    return _view(x, *_swapped(x._spec, -2, -1))
 
 
 def moveaxis(x: Tensor, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:

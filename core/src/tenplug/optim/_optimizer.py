@@ -145,17 +145,18 @@ class Optimizer:
         names = self._moments(group)
         if not names:
             return {}
-        state, (device, dtype) = self.state[param], (param.device, param.dtype)
-        first, counting = state.get(names[0]), statistics_dtype(dtype)
+        state, spec = self.state[param], param._spec
+        first, counting = state.get(names[0]), statistics_dtype(spec.dtype)
         if (
             first is None
-            or (first.device, first.dtype) != (device, dtype)
+            or first._spec.device is not spec.device
+            or first._spec.dtype is not spec.dtype
             or getattr(state.get("step"), "dtype", None) is not counting
             or not all(map(state.__contains__, names))
         ):
             # PyTorch's SGD counts no steps; if it has a momentum, it has taken at least one.
             step = state.get("step", int(first is not None))
-            state["step"] = ops.creation.asarray(step, dtype=counting, device=device)
+            state["step"] = ops.creation.asarray(step, dtype=counting, device=param.device)
             for name in names:
                 state[name] = (
                     state[name].to(param) if name in state else self._new_moment(param, group)

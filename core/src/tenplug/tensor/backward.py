@@ -93,29 +93,31 @@ class Pass:
         slicing, sliced = self._slicing(), set[Edge | None]()
         while ready:
             _, node = heapq.heappop(ready)
-            if type(node.step) is slicing and node not in self.watched:
+            kind = type(node.step)
+            if kind is slicing and node not in self.watched:
                 if (whole := node.edges[0]) in sliced and whole in grads:
                     part = cast(ViewStep, node.step).forward(grads[whole])
                     ops.arithmetic.ADD.into((part,), part, grads.pop(node))
                     continue
                 sliced.add(whole)
-            if plain and type(node) is Node and type(node.step) is not Hooked:
+            if plain and type(node) is Node and kind is not Hooked:
                 results = node.step.backward(node, grads.pop(node))
             elif not (results := self._visit(node, grads.pop(node))):
                 continue
             if node.saved and not retain:
                 node.saved = None
-            for edge, spec, grad in zip(node.edges, node.inputs, results, strict=True):
+            for position, edge in enumerate(node.edges):
+                grad, spec = results[position], node.inputs[position]
                 if edge is None or grad is None or (within is not None and edge not in within):
                     continue
-                if spec is not None:
+                if spec is not None and grad._spec is not spec:
                     grad = _fitted(grad, spec)
                 if edge in grads:
                     grad = grads[edge] + grad
                 elif isinstance(edge, Node):
                     heapq.heappush(ready, (-edge.order, edge))
                 grads[edge] = grad
-            del results, grad
+            results, grad = (), None
 
     def _slicing(self) -> object:
         """Return the type of a slice's step, if this pass may add up such gradients in place.
@@ -168,12 +170,12 @@ class Pass:
             layout is None
             or id(storage) in self._shared
             or not (spec.dense and spec.nbytes == storage.nbytes)
-            or (layout.dense and not spec.has_strides(layout.strides))
+            or (spec is not layout and layout.dense and not spec.has_strides(layout.strides))
         ):
             grad = ops.copies.copy_in_order(grad, (layout or spec).order)
         else:
             grad._node = None
-        self._shared.add(id(storage_of(grad)))
+        self._shared.add(id(grad._storage or storage_of(grad)))
         return grad
 
 
@@ -194,7 +196,8 @@ def seed_for(function: str, output: Tensor, gradient: Tensor | None, record: boo
                 f"{function}: the result has shape {output.shape}, not one element. Reduce it, or"
                 " pass its gradient to backward."
             )
-        return ops.creation.ones_like(output)
+        spec = output._spec
+        return ops.creation.FILL(1.0, spec.shape, spec.dtype, spec.device)
     if not isinstance(gradient, Tensor):
         raise TypeError(
             f"{function}: the gradient must be a Tensor, not {type(gradient).__name__}."

@@ -9,11 +9,13 @@ from tenplug.hal._context import current
 from tenplug.plugin import Buffer, Schema, Spec
 from tenplug.plugin._errors import AutogradError
 from tenplug.tensor.memory import Storage, storage_of, tensor_over
-from tenplug.tensor.tape import Edge, Node
+from tenplug.tensor.tape import Edge, Node, clock
 from tenplug.tensor.tensor import Tensor
 
 GradientFunction = Callable[..., Any]
 GradientFunctions = GradientFunction | tuple[GradientFunction | None, ...]
+
+_new, _new_tuple = object.__new__, tuple.__new__  # They skip a constructor written in Python.
 
 _FROM_NODE: dict[str, Callable[[Node], Any]] = {
     "needs": lambda node: tuple([edge is not None for edge in node.edges]),
@@ -56,8 +58,8 @@ class Saved(NamedTuple):
 
 def save(x: Tensor) -> Saved:
     """Return the elements of `x` as they are now, for a node to keep."""
-    storage = storage_of(x)
-    return Saved(x._handle, x._spec, storage, x._offset, storage.version)
+    storage = x._storage or storage_of(x)
+    return _new_tuple(Saved, (x._handle, x._spec, storage, x._offset, storage.version))
 
 
 def released(op: str) -> AutogradError:
@@ -80,9 +82,10 @@ class Gradient:
     def __init__(self, schema: Schema, attrs: Sequence[str], functions: GradientFunctions) -> None:
         self.name = schema.name
         self.joint = not isinstance(functions, tuple)
-        self.functions = functions if isinstance(functions, tuple) else (functions,)
-        self.parameters = [
-            f.__code__.co_varnames[1 : f.__code__.co_argcount] if f else () for f in self.functions
+        # For each function: the input that it is for, and the names of its other parameters.
+        self.functions = [
+            (number, f, f.__code__.co_varnames[1 : f.__code__.co_argcount] if f else ())
+            for number, f in enumerate(functions if isinstance(functions, tuple) else (functions,))
         ]
         # Positions in (*args, *outputs). All but inputs count from the end, as inputs may be many.
         tail = [*schema.scalars, *attrs, *schema.outputs]
@@ -90,10 +93,12 @@ class Gradient:
         self.position |= {name: i - len(tail) for i, name in enumerate(tail)}
         self.first_output = -len(schema.outputs)
         self.keeps = [
-            [(name, self.position[name]) for name in names if name not in _FROM_NODE]
-            for names in self.parameters
+            (number, name, self.position[name])
+            for number, _, names in self.functions
+            for name in names
+            if name not in _FROM_NODE
         ]
-        self.wanted = any(self.keeps)
+        self.wanted = bool(self.keeps)
 
     def record(
         self,
@@ -105,20 +110,25 @@ class Gradient:
         """Return the node of one call."""
         values = (*args, *outputs)
         saved: dict[str, Any] = {}
-        for keep, edge in zip(self.keeps, edges, strict=False):
-            if self.joint or edge is not None:
-                for name, position in keep:
-                    value = values[position]
-                    saved[name] = save(value) if isinstance(value, Tensor) else value
-        return Node(self, inputs, edges, saved)
+        for number, name, position in self.keeps:
+            if self.joint or edges[number] is not None:
+                value = values[position]
+                saved[name] = save(value) if isinstance(value, Tensor) else value
+        node = _new(Node)
+        node.step, node.inputs, node.edges, node.saved = self, inputs, edges, saved
+        node.order = next(clock)
+        return node
 
     def backward(self, node: Node, grad: Tensor) -> Sequence[Tensor | None]:
         grads: list[Any] = []
-        for function, names, edge in zip(self.functions, self.parameters, node.edges, strict=False):
-            if function is not None and (self.joint or edge is not None):
-                grads.append(function(grad, *[self._value(node, name) for name in names]))
-            else:
+        for number, function, names in self.functions:
+            if function is None or not (self.joint or node.edges[number] is not None):
                 grads.append(None)
+                continue
+            values = [grad]
+            for name in names:
+                values.append(self._value(node, name))
+            grads.append(function(*values))
         return grads[0] if self.joint and not isinstance(grads[0], Tensor) else grads
 
     def _value(self, node: Node, name: str) -> Any:

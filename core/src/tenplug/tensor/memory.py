@@ -130,16 +130,17 @@ def alias(x: Tensor, shape: Shape, strides: Shape, shift: int, traced: Buffer = 
 
     A tracer gives its own handle as `traced`.
     """
-    storage, spec = storage_of(x), x._spec
+    storage, spec = x._storage or storage_of(x), x._spec
     storage.aliased = True
+    out = _new(Tensor)
     handle, offset = traced or x._handle, x._offset
     if shift and 0 not in shape:
         offset += shift * spec.dtype.itemsize
         handle = traced or x.device._hal.view(storage.handle, offset)
     aligned = (storage.skew + offset) % VECTOR_ALIGNMENT == 0
-    return tensor_over(
-        handle, _recent_spec(shape, strides, spec.dtype, spec.device, aligned), storage, offset
-    )
+    out._spec = _recent_spec(shape, strides, spec.dtype, spec.device, aligned)
+    out._handle, out._storage, out._offset, out._node = handle, storage, offset, None
+    return out
 
 
 def adopt(x: Tensor, source: Tensor) -> None:

@@ -16,6 +16,9 @@ from tenplug.plugin._errors import DTypeError
 
 Number = bool | int | float | complex
 
+_PYTHON_DTYPES = {bool: bool_, int: int64, float: float32}
+_COMPLEX = complex, np.complexfloating
+
 
 class Symbolic:
     """A number that depends on the sizes of an exported model's inputs. It does arithmetic and
@@ -31,6 +34,8 @@ class Symbolic:
 
 def number_dtype(value: object) -> DType | None:
     """Return the default dtype of a Python or NumPy number, or None for anything else."""
+    if (dtype := _PYTHON_DTYPES.get(type(value))) is not None:
+        return dtype
     if isinstance(value, bool | np.bool_):
         return bool_
     if isinstance(value, int | np.integer):
@@ -39,7 +44,7 @@ def number_dtype(value: object) -> DType | None:
         return float32
     if isinstance(value, Symbolic):
         return value.dtype
-    return complex64 if isinstance(value, complex | np.complexfloating) else None
+    return complex64 if isinstance(value, _COMPLEX) else None
 
 
 def integer_range(dtype: DType) -> range:
@@ -58,7 +63,7 @@ def converter(op: str, dtype: DType) -> Callable[[Any], Number]:
     valid = None if dtype.floating else integer_range(dtype)
 
     def checked(value: Number) -> Number:
-        if isinstance(value, complex | np.complexfloating):
+        if isinstance(value, _COMPLEX):
             raise DTypeError(f"{op}: {dtype} cannot hold the complex value {value}.")
         if isinstance(value, Symbolic):
             return value

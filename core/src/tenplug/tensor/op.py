@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tenplug import ops
 from tenplug.hal._context import Context, current
 from tenplug.hal._device import after_fork_loss
-from tenplug.plugin import ARRAY_OPS, NN_OPS, Modes
+from tenplug.plugin import ARRAY_OPS, NN_OPS, Modes, Spec
 from tenplug.plugin._errors import AutogradError
 from tenplug.tensor import modes
 from tenplug.tensor.gradient import Gradient, GradientFunctions, complex_gradient
@@ -17,13 +17,16 @@ from tenplug.tensor.memory import allocate, may_overlap, same_elements, storage_
 from tenplug.tensor.plan import Plan
 from tenplug.tensor.routes import Outputs, Targets, as_outputs
 from tenplug.tensor.rules import Typing
-from tenplug.tensor.tape import Node, View, clock
+from tenplug.tensor.tape import Edge, Node, View, clock
 from tenplug.tensor.tensor import Tensor
 
 PLANS_PER_OP = 512
 """A ResNet-50 training step needs about 50 for its busiest op; a plan takes about 3 kB."""
 
 ALL_OPS: list[Op] = []
+
+Key = tuple[Any, ...]
+"""The spec or the class of each input, then the attributes, then the spec of each target."""
 
 _new = object.__new__
 
@@ -68,77 +71,122 @@ class Op:
         self.only_moves = only_moves
         self.keeps_order = schema.elementwise and not row_major
         self.trailing = len(schema.scalars) + len(self.attrs)
-        self.plans: dict[tuple[Any, ...], Plan] = {}
-        self.shelved: dict[Modes, dict[tuple[Any, ...], Plan]] = {}  # The plans of other modes.
+        self.plans: dict[Key, Plan] = {}
+        self.shelved: dict[Modes, dict[Key, Plan]] = {}  # The plans of other modes.
         self.misses = self.evicted_hits = 0
         self._scalars = len(schema.scalars)
+        # For an elementwise op, a native plan for each combination of dtypes: see `Plan.resized`.
+        self._patterns: dict[tuple[Any, ...], Plan] = {}
         ALL_OPS.append(self)
 
     def __call__(self, *args: Any) -> Tensor:
-        """Return the first output, recorded for autograd."""
-        out: Tensor = self.apply(*args)[0]
-        return out
+        """Return the first output, recorded for autograd.
+
+        This is `apply` in one pass, for a hit whose route is one launch. Here and in what it calls,
+        loops stand for comprehensions, each of which costs a call before Python 3.12.
+        """
+        context, trailing = current(), self.trailing
+        key, operands, tracked = [], [], False
+        for x in args[:-trailing] if trailing else args:
+            if isinstance(x, Tensor):
+                key.append(x._spec)
+                operands.append(x._handle)
+                tracked = tracked or x._node is not None
+            else:
+                key.append(x.__class__)
+                operands.append(x)
+        if trailing:
+            first_attr = len(args) - len(self.attrs)
+            operands += args[-trailing:first_attr]
+            key += args[first_attr:]
+        plan = self.plans.get(tuple(key))
+        if plan and (launch := plan.launch) and context.plain and context.autocast is None:
+            edges = _edges(args, plan) if tracked and context.grad else None
+            if edges is None or (self.gradient is not None and not plan.complex):
+                plan.hits += 1
+                for position, convert in plan.numbers:
+                    operands[position] = convert(operands[position])
+                out = _new(Tensor)
+                out._spec = spec = plan.spec
+                out._node = out._storage = None
+                try:
+                    out._handle = handle = plan.allocate(plan.stream, spec.nbytes)
+                except MemoryError:
+                    out._handle = handle = allocate(plan.device, plan.stream, spec.nbytes)
+                launch(plan.stream, *operands, handle)
+                if edges is not None and self.gradient is not None:
+                    out._node = self.gradient.record(plan.inputs, edges, args, (out,))
+                return out
+        return self._apply(tuple(key), args, context)[0]  # type: ignore[no-any-return]
 
     def apply(self, *args: Any) -> Outputs:
         """Return all outputs. Only the first is differentiable."""
-        context = current()
+        return self._apply(self._key(args, ()), args, current())
+
+    def _apply(self, key: Key, args: tuple[Any, ...], context: Context) -> Outputs:
         if context.autocast is not None:
             return context.autocast.apply(self, args)  # type: ignore[no-any-return]
-        plan = self._plan(args, (), context)
-        if context.grad and plan.differentiable:
-            edges = [
-                x._node.edge() if isinstance(x, Tensor) and x._node is not None else None
-                for x in args[: len(plan.inputs)]
-            ]
-            if any(edges):
-                if plan.complex:
-                    raise complex_gradient(self.name)
-                if self.gradient is None:
-                    if self.decomposition is None:
-                        raise AutogradError(f"{self.name}: it has no gradient. Detach its inputs.")
-                    return as_outputs(self.decomposition(*args))
-                outputs = _execute(plan, args, (), context)
-                outputs[0]._node = self.gradient.record(plan.inputs, tuple(edges), args, outputs)
-                return outputs
-        return _execute(plan, args, (), context)
+        plan = self._find(key, args, (), context)
+        if not context.grad or (edges := _edges(args, plan)) is None:
+            return _execute(plan, args, (), context)
+        if plan.complex:
+            raise complex_gradient(self.name)
+        if self.gradient is None:
+            if self.decomposition is None:
+                raise AutogradError(f"{self.name}: it has no gradient. Detach its inputs.")
+            return as_outputs(self.decomposition(*args))
+        outputs = _execute(plan, args, (), context)
+        outputs[0]._node = self.gradient.record(plan.inputs, edges, args, outputs)
+        return outputs
 
     def run(self, args: Sequence[Any], targets: Targets = ()) -> Outputs:
         """Run outside autograd. `targets` must overlap no input, except by being it."""
         context = current()
-        return _execute(self._plan(args, targets, context), args, targets, context)
+        plan = self._find(self._key(args, targets), args, targets, context)
+        return _execute(plan, args, targets, context)
 
     def into(self, targets: Targets, *args: Any) -> None:
         """Write the outputs to `targets`, outside autograd, as if the inputs were copied first."""
-        operands = list(args)
-        written = [target for target in targets if target is not None]
-        for target in written:
-            storage = storage_of(target)
-            for position, x in enumerate(args):
-                if (
-                    isinstance(x, Tensor)
-                    and x._storage is storage
-                    and self._clash(position, x, target)
-                ):
-                    operands[position] = ops.copies.COPY.run((x,))[0]
+        operands, written = list(args), []
+        for target in targets:
+            if target is not None:
+                written.append(target._storage or storage_of(target))
+        for position, x in enumerate(args):
+            if isinstance(x, Tensor) and x._storage in written:
+                for target in targets:
+                    if target is not None and self._clash(position, x, target):
+                        operands[position] = ops.copies.COPY.run((x,))[0]
+                        break
         context = current()
-        plan = self._plan(operands, targets, context)
-        for target in written:
-            storage_of(target).version += 1
+        plan = self._find(self._key(operands, targets), operands, targets, context)
+        for storage in written:
+            storage.version += 1
         _execute(plan, operands, targets, context)
 
     def _clash(self, position: int, x: Tensor, target: Tensor) -> bool:
         """Return whether writing `target` could change the input `x` before it is read."""
+        if x._storage is not target._storage:
+            return False
         # A scatter may write over its first input, but reads the others out of step.
         in_step = position == 0 or not self.name.startswith("scatter")
-        return not (in_step and same_elements(x, target)) and may_overlap(x, target)
+        return not (in_step and (x is target or same_elements(x, target))) and may_overlap(
+            x, target
+        )
+
+    def _key(self, args: Sequence[Any], targets: Targets) -> Key:
+        count = len(args) - self.trailing
+        key: list[Any] = []
+        for x in args[:count]:
+            key.append(x._spec if isinstance(x, Tensor) else x.__class__)
+        key += args[count + self._scalars :]
+        for target in targets:
+            key.append(None if target is None else target._spec)
+        return tuple(key)
 
     def _plan(self, args: Sequence[Any], targets: Targets, context: Context) -> Plan:
-        count = len(args) - self.trailing
-        parts = [x._spec if isinstance(x, Tensor) else x.__class__ for x in args[:count]]
-        parts += args[count + self._scalars :]
-        for target in targets:
-            parts.append(None if target is None else target._spec)
-        key = tuple(parts)
+        return self._find(self._key(args, targets), args, targets, context)
+
+    def _find(self, key: Key, args: Sequence[Any], targets: Targets, context: Context) -> Plan:
         if context.tracer is not None:
             return context.tracer.plan(self, key, args, targets)
         plan = self.plans.get(key)
@@ -146,13 +194,28 @@ class Op:
             plan.hits += 1
             return plan
         made_under = modes.numeric_modes()
-        plan = Plan.checked(self, args, targets)
+        if self.schema.elementwise and not (targets or self.trailing):
+            plan = self._plan_elementwise(key, args, made_under)
+        else:
+            plan = Plan.checked(self, args, targets)
         self.misses += 1
         if len(self.plans) >= PLANS_PER_OP:
             self.forget(PLANS_PER_OP // 4)
         with modes.lock.held:
             if made_under is modes.numeric_modes():  # Another thread may have changed them.
                 self.plans[key] = plan
+        return plan
+
+    def _plan_elementwise(self, key: Key, args: Sequence[Any], numeric: Modes) -> Plan:
+        parts = []
+        for part in key:
+            parts.append((part.dtype, part.device) if type(part) is Spec else part)
+        pattern = self._patterns.get(dtypes := tuple(parts))
+        plan = pattern and pattern.resized(key, numeric)
+        if plan is None:
+            plan = Plan.checked(self, args, ())
+            if plan.kind == "native":
+                self._patterns[dtypes] = plan
         return plan
 
     def forget(self, count: int | None = None) -> None:
@@ -164,9 +227,9 @@ class Op:
     def binary(self) -> Callable[[Any, Any], Tensor]:
         """Return `__call__` for an elementwise op of two inputs, unrolled for small tensors.
 
-        A hit costs a quarter of what it does through the general path, to which all else is handed.
+        A hit costs half of what it does through `__call__`.
         """
-        plans, general, gradient = self.plans, self.__call__, self.gradient
+        plans, general, gradient = self.plans, self._apply, self.gradient
         saves = gradient is not None and gradient.wanted
 
         def call(a: Any, b: Any) -> Tensor:
@@ -180,7 +243,7 @@ class Op:
                 b_key, right, b_node = b.__class__, b, None
             plan, context = plans.get((a_key, b_key)), current()
             if plan is None or (launch := plan.launch) is None or not context.plain:
-                return general(a, b)
+                return general((a_key, b_key), (a, b), context)[0]  # type: ignore[no-any-return]
             plan.hits += 1
             if plan.numbers:
                 ((position, convert),) = plan.numbers
@@ -203,7 +266,7 @@ class Op:
                     return out
             edges: Any = a_node, b_node
             if saves:
-                out._node = gradient.record(plan.inputs, edges, (a, b), [out])
+                out._node = gradient.record(plan.inputs, edges, (a, b), (out,))
                 return out
             out._node = node = _new(Node)
             node.step = gradient
@@ -214,6 +277,20 @@ class Op:
             return out
 
         return call
+
+
+def _edges(args: Sequence[Any], plan: Plan) -> tuple[Edge | None, ...] | None:
+    """Return where the gradient of each input goes, or None if the call need not be recorded."""
+    if not plan.differentiable:
+        return None
+    edges, tracked = [], False
+    for x in args[: len(plan.inputs)]:
+        edge = x._node if isinstance(x, Tensor) else None
+        if isinstance(edge, View):
+            edge = edge.edge()
+        edges.append(edge)
+        tracked = tracked or edge is not None
+    return tuple(edges) if tracked else None
 
 
 def _execute(plan: Plan, args: Sequence[Any], targets: Targets, context: Context) -> Outputs:
@@ -254,6 +331,7 @@ def forget_plans() -> None:
     for op in ALL_OPS:
         op.forget()
         op.shelved.clear()
+        op._patterns.clear()
 
 
 def _swap_plans(old: Modes, new: Modes) -> None:

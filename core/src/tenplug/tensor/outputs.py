@@ -23,7 +23,7 @@ class _Term(Gradient):
 
     def __init__(self, schema: Schema, function: GradientFunction, terms: dict[str, _Term]) -> None:
         super().__init__(schema, schema.attrs, function)
-        self.keeps = [[(name, self.position[name]) for name in schema.outputs]]
+        self.keeps = [(0, name, self.position[name]) for name in schema.outputs]
         self.terms = terms
 
     def _value(self, node: Node, name: str) -> Any:

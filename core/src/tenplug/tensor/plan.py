@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from tenplug.hal._device import Device
-from tenplug.plugin import Call, DType, Launch, NativeStream, Prepared, Spec
+from tenplug.plugin import Call, DType, Launch, Modes, NativeStream, Prepared, Spec
 from tenplug.plugin._dtypes import float32
 from tenplug.plugin._errors import DeviceError, DTypeError, ShapeError
 from tenplug.plugin._spec import Shape
@@ -20,7 +20,7 @@ from tenplug.tensor.memory import dense_spec
 from tenplug.tensor.modes import numeric_modes
 from tenplug.tensor.numbers import Number, converter, number_dtype, round_to_half
 from tenplug.tensor.routes import Route, Targets
-from tenplug.tensor.rules import Type, Typing
+from tenplug.tensor.rules import Type, Typing, broadcast
 from tenplug.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -28,12 +28,15 @@ if TYPE_CHECKING:
 
 _KIND_RANK = {"bool": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
 
+_new = object.__new__
+
 
 class Plan:
     """How one op runs for one combination of specs and attributes.
 
     Attributes:
         inputs: The spec of each input as it was passed; None for numbers and absent ones.
+        dtypes: The dtype in which the kernel takes each input.
         numbers: For each input that is a Python number, its position and its converter.
         complex: Whether an output is complex.
         kind: The route: "native", "copied", "cast", "widened", "decomposed", "host" or "empty".
@@ -47,6 +50,7 @@ class Plan:
         "device",
         "differentiable",
         "direct",
+        "dtypes",
         "hits",
         "inputs",
         "kind",
@@ -72,7 +76,9 @@ class Plan:
 
         typing = op.rule(*types, *attrs)
         _check_targets(typing.outputs, targets)
-        order = self._order(typing)
+        self.dtypes = [each and each.dtype for each in typing.inputs]
+        first = typing.outputs[0]
+        order = first and self._order(first.shape)
         self.outputs = [
             out and dense_spec(out.shape, out.dtype, self.device, order) for out in typing.outputs
         ]
@@ -95,14 +101,65 @@ class Plan:
         except (ShapeError, DTypeError, DeviceError) as error:
             raise type(error)(f"{op.name}: {error}") from None
 
-    def _order(self, typing: Typing) -> Shape | None:
+    def resized(self, key: Sequence[Any], modes: Modes) -> Plan | None:
+        """Return this native plan of an elementwise op for inputs of other shapes and strides.
+
+        Promotion and most checks depend on dtypes alone, and they are most of the cost of a miss.
+        None leaves whatever is out of the ordinary, errors included, to a plan made from nothing.
+        """
+        op, device, model = self.op, self.device, self.outputs[0]
+        given: list[Spec | None] = []
+        first = shape = None
+        for part in key:
+            given.append(spec := part if type(part) is Spec else None)
+            if spec is None or spec.shape == shape:
+                continue
+            if shape is None:
+                first, shape = spec, spec.shape
+                continue
+            try:
+                shape = broadcast(shape, spec.shape)
+            except ShapeError:
+                return None
+        if model is None or first is None or shape is None or 0 in shape:
+            return None
+        plan = _new(Plan)
+        plan.op, plan.device, plan.stream, plan.allocate = op, device, self.stream, self.allocate
+        plan.dtypes, plan.numbers, plan.inputs = self.dtypes, self.numbers, tuple(given)
+        plan.complex, plan.differentiable = self.complex, self.differentiable
+        plan.hits, plan.launch, plan.direct = 0, None, None
+        fresh = first.contiguous and first.aligned and 1 not in shape
+        if fresh and first.shape is shape and first.dtype is model.dtype:
+            out = first
+        else:
+            try:
+                out = dense_spec(shape, model.dtype, device, plan._order(shape))
+            except ShapeError:
+                return None
+        plan.outputs = [out]
+        for position, spec in enumerate(given):
+            if spec is None or spec.shape != shape:
+                given[position] = self._stretched(spec, shape, self.dtypes[position])
+        call = Call(op.name, device, tuple(given), (out,), {}, modes)
+        prepared = device._backend.kernels[op.name](call)
+        if prepared is None or not (found := plan._launching(call, call, prepared, ())):
+            return None
+        plan.kind, plan.route = found
+        return plan
+
+    def _order(self, shape: Shape) -> Shape | None:
         """Return the axis order of the outputs: an elementwise op keeps that of its input."""
-        out = typing.outputs[0]
-        if self.op.keeps_order and out:
+        if self.op.keeps_order:
             for spec in self.inputs:
-                if spec and spec.shape == out.shape and not spec.repeats:
+                if spec and spec.shape == shape and not spec.repeats:
                     return None if spec.contiguous else spec.order
         return None
+
+    def _stretched(self, spec: Spec | None, shape: Shape, dtype: DType | None) -> Spec | None:
+        """Return what a kernel sees of a tensor, a number, or an input that is absent."""
+        if spec is not None:
+            return spec if spec.shape == shape else stretch(spec, shape)
+        return dtype and Spec(shape, (0,) * len(shape), dtype, self.device, number=True)
 
     def _choose(self, typing: Typing, attrs: Sequence[Any], targets: Targets) -> tuple[str, Route]:
         op, outputs = self.op, self.outputs
@@ -113,7 +170,7 @@ class Plan:
         if any(spec.dtype.integral and _half(t.dtype) for spec, t in tensors):
             return "widened", routes.cast_first(op, wide, outputs)  # A count may not fit a half.
         if any(spec.dtype is not wanted.dtype for spec, wanted in tensors):
-            return "cast", routes.cast_first(op, [t and t.dtype for t in typing.inputs], outputs)
+            return "cast", routes.cast_first(op, self.dtypes, outputs)
         half = not op.only_moves and any(_half(spec.dtype) for spec, _ in tensors)
         return self._on_device(typing, attrs, targets, wide if half else None)
 
@@ -151,15 +208,10 @@ class Plan:
 
     def _call(self, typing: Typing, attrs: Sequence[Any], targets: Targets) -> Call:
         """Describe the call to the backend, with nothing copied."""
-        inputs: list[Spec | None] = []
-        for spec, wanted in zip(self.inputs, typing.inputs, strict=True):
-            if wanted is None:
-                inputs.append(None)
-            elif spec is None:
-                zeros = (0,) * len(wanted.shape)
-                inputs.append(Spec(wanted.shape, zeros, wanted.dtype, self.device, number=True))
-            else:
-                inputs.append(spec if spec.shape == wanted.shape else stretch(spec, wanted.shape))
+        inputs = [
+            wanted and self._stretched(spec, wanted.shape, wanted.dtype)
+            for spec, wanted in zip(self.inputs, typing.inputs, strict=True)
+        ]
         outputs = list(self.outputs)
         for position, (target, out) in enumerate(zip(targets, outputs, strict=False)):
             if target is not None and out and target.dtype is out.dtype:
@@ -172,22 +224,22 @@ class Plan:
         self, natural: Call, call: Call, prepared: Prepared | Launch, targets: Targets
     ) -> tuple[str, Route] | None:
         """Return the route to a launch that was prepared for `call`, with the copies it needs."""
-        if not isinstance(prepared, Prepared):
+        inputs, outputs = call.inputs, call.outputs
+        if isinstance(prepared, Prepared):
+            inputs = tuple(restrided(inputs, prepared.input_strides))
+            outputs = tuple(restrided(outputs, prepared.output_strides))
+        else:
             prepared = Prepared(prepared)
-        inputs = restrided(call.inputs, prepared.input_strides)
-        outputs = restrided(call.outputs, prepared.output_strides)
-        staged = [
-            (position, spec)
-            for position, spec in enumerate(inputs)
-            if spec and spec is not natural.inputs[position]
-        ]
-        moved = outputs != list(natural.outputs)
-        if self.op.schema.name == "copy" and (staged or moved):
+        staged = []
+        if inputs != natural.inputs:
+            pairs = enumerate(zip(inputs, natural.inputs, strict=True))
+            staged = [(position, new) for position, (new, old) in pairs if new and new is not old]
+        if self.op.name == "copy" and (staged or outputs != natural.outputs):
             return None  # Copies are what staging is made of.
         if not staged and not prepared.scratch:
             if len(outputs) == 1 and outputs[0]:
                 self.launch, self.spec = prepared.launch, outputs[0]
-            if targets and outputs == [None if x is None else x._spec for x in targets]:
+            if targets and outputs == tuple([None if x is None else x._spec for x in targets]):
                 self.direct = prepared.launch
         count = len(inputs) + len(self.op.schema.scalars)
         route = routes.launching(self.device, prepared, count, staged, outputs)

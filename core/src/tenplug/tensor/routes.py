@@ -42,22 +42,25 @@ def launching(
     launch, scratch = prepared.launch, prepared.scratch
 
     def route(args: Sequence[Any], targets: Targets, stream: NativeStream) -> Outputs:
-        handles = [x._handle if isinstance(x, Tensor) else x for x in args[:count]]
+        handles = []
+        for x in args[:count]:
+            handles.append(x._handle if isinstance(x, Tensor) else x)
         for position, spec in staged:
             copy = empty(spec, stream)
             ops.copies.overwrite(copy, args[position])
             handles[position] = copy._handle
         results: Outputs = []
-        for position, out_spec in enumerate(outputs):
-            out = targets[position] if targets else None
+        delivered = True
+        for out_spec in outputs:
+            out = targets[len(results)] if targets else None
             if out_spec is not None and (out is None or out._spec is not out_spec):
-                out = empty(out_spec, stream)
+                out, delivered = empty(out_spec, stream), not targets
             results.append(out)
             handles.append(None if out is None else out._handle)
         if scratch:
             handles.append(allocate(device, stream, scratch))
         launch(stream, *handles)
-        return _deliver(results, targets) if targets else results
+        return results if delivered else _deliver(results, targets)
 
     return route
 

@@ -156,6 +156,12 @@ def integers(op: str, name: str, values: SupportsIndex | Iterable[SupportsIndex]
     """Return an argument that is one integer or several as a tuple."""
     if type(values) is int:
         return (values,)
+    if type(values) is tuple:
+        for each in values:
+            if type(each) is not int:
+                break
+        else:
+            return values
     if several(values):
         return tuple([each if type(each) is int else integer(op, name, each) for each in values])
     return (integer(op, name, values),)  # type: ignore[arg-type]
@@ -173,6 +179,8 @@ def axes_of(op: str, axes: Axes, rank: int) -> Shape:
     """Return distinct axes counted from the front, in the order given; None means all."""
     if axes is None:
         return tuple(range(rank))
+    if type(axes) is int:
+        return (axis_of(op, axes, rank),)
     found = tuple([axis_of(op, axis, rank) for axis in integers(op, "the axis", axes)])
     if len(set(found)) < len(found):
         raise AxisError(f"{op}: the axes {axes} name one axis twice.")

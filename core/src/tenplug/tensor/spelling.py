@@ -52,7 +52,7 @@ def both_spellings(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def translating(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        for foreign, name in synonyms:
+        for foreign, name in synonyms if kwargs else ():
             if foreign in kwargs:
                 if name in kwargs:
                     raise TypeError(f"{function.__name__}: give {name} or {foreign}, not both.")

@@ -138,7 +138,15 @@ class View:
         if root is None:
             return None
         if root is not self.seen:
-            stale = list(itertools.takewhile(lambda link: link.seen is not root, self.ancestry()))
+            if self.parent is None:
+                alone = self.base._spec.shape == self.source.shape
+            else:
+                alone = self.parent.seen is root
+            stale = [self]
+            if not alone:
+                stale = list(
+                    itertools.takewhile(lambda link: link.seen is not root, self.ancestry())
+                )
             for link in reversed(stale):
                 before = root if link.parent is None else link.parent.node
                 link.node = Node(link.step, (link.source,), (before,))

@@ -8,6 +8,7 @@ from typing import Any
 from tenplug import ops
 from tenplug.hal._context import current
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
+from tenplug.plugin._spec import Shape
 from tenplug.tensor.gradient import complex_gradient
 from tenplug.tensor.memory import may_overlap, same_elements, storage_of
 from tenplug.tensor.numbers import Number, converter, number_dtype
@@ -43,7 +44,12 @@ class _Write:
 
 def _recorded(name: str, target: Tensor, values: Sequence[Any]) -> bool:
     """Return whether autograd must know of a write, and refuse one that it cannot follow."""
-    if not current().grad or not (target.dtype.floating or target.dtype.complex):
+    if not current().grad or not (target._spec.dtype.floating or target._spec.dtype.complex):
+        return False
+    for x in (target, *values):
+        if isinstance(x, Tensor) and x._node is not None:
+            break
+    else:
         return False
     tracked = any(edge_of(x) for x in (target, *values) if isinstance(x, Tensor))
     if tracked and target.dtype.complex:
@@ -71,20 +77,28 @@ def _check_fits(name: str, result: Type, target: Tensor) -> None:
         raise type(error)(f"{name}: {error}") from None
 
 
+def _stretchable(name: str, value: Tensor, shape: Shape) -> Tensor:
+    """Return `value` without surplus leading axes of size 1, if it then broadcasts to `shape`."""
+    surplus = value.ndim - len(shape)
+    if surplus > 0 and set(value.shape[:surplus]) == {1}:
+        value = value.reshape(value.shape[surplus:])
+    if not stretches(value.shape, shape):
+        raise ShapeError(f"{name}: cannot write shape {value.shape} to shape {shape}.")
+    return value
+
+
 def assign(name: str, target: Tensor, value: Tensor | Number) -> Tensor:
     """Set `target` to `value`, broadcast and cast, as if `value` were copied first."""
-    _check_fits(name, Type(target.shape, target.dtype), target)
+    if not target._spec.contiguous:
+        _check_fits(name, Type(target.shape, target.dtype), target)
     if isinstance(value, Tensor):
         if value.device is not target.device:
             raise DeviceError(
                 f"{name}: cannot write a tensor on {value.device} to one on {target.device}. Move"
                 f" it with .to({str(target.device)!r})."
             )
-        surplus = value.ndim - target.ndim
-        if surplus > 0 and set(value.shape[:surplus]) == {1}:
-            value = value.reshape(value.shape[surplus:])
-        if not stretches(value.shape, target.shape):
-            raise ShapeError(f"{name}: cannot write shape {value.shape} to shape {target.shape}.")
+        if value._spec.shape != target._spec.shape:
+            value = _stretchable(name, value, target._spec.shape)
         check_castable(name, value.dtype, target.dtype)
     elif number_dtype(value) is None:
         raise DTypeError(f"{name}: expected a Tensor or a number, not {type(value).__name__}.")

@@ -41,8 +41,14 @@ def _concat(call: Call) -> Launch | None:
 
 
 def elementwise(call: Call) -> Launch:
-    operands: list[Spec | Layout] = [_number(x) if x.number else x for x in call.specs]
-    return launch(call, _native.elementwise(call.op, operands))
+    # New shapes are commonest here, so this finds the operands and the signature in one pass.
+    operands: list[Spec | Layout] = []
+    slots = ""
+    for x in call.inputs + call.outputs:
+        assert x is not None
+        operands.append(_number(x) if x.number else x)
+        slots += number_slot(x.dtype) if x.number else "r"
+    return _native.elementwise(call.op, operands).launch(slots[:-1] + "w")
 
 
 @without_half

@@ -69,10 +69,12 @@ def with_complex(real_ops: Mapping[str, Prepare]) -> dict[str, Prepare]:
     """Return the same ops, which now take complex calls or else decline them."""
 
     def prepare(call: Call) -> Launch | Prepared | None:
-        specs = call.specs
-        if not any(spec.dtype.complex for spec in specs):
+        for spec in call.inputs + call.outputs:
+            if spec is not None and spec.dtype.complex:
+                break
+        else:
             return real_ops[call.op](call)
-        if call.op in _PREPARE and all(len(spec.shape) < MAX_RANK for spec in specs):
+        if call.op in _PREPARE and all(len(spec.shape) < MAX_RANK for spec in call.specs):
             return _PREPARE[call.op](call)
         return None
 

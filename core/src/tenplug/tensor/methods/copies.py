@@ -47,6 +47,8 @@ class Copies:
         `copy` demands a new tensor. A transfer is always ordered on the current stream, whatever
         `non_blocking` allows.
         """
+        if len(args) == 1 and args[0] is self._spec.dtype and not (device or dtype or copy):
+            return self
         out = ops.copies.convert(self, *ops.copies.destination(args, device, dtype))
         return out.clone() if copy and out is self else out
 

@@ -107,7 +107,7 @@ class Shapes:
     @both_spellings
     def unsqueeze(self: Tensor, dim: int) -> Tensor:
         """Return a view with a new axis of size 1."""
-        return ops.views.expand_dims(self, dim)
+        return ops.views.unsqueeze(self, dim)
 
     @both_spellings
     def squeeze(self: Tensor, dim: Axes = None) -> Tensor:
