@@ -88,6 +88,7 @@ def test_rows(shape, dtype):
     check(lambda f, _, x: f.softmax(x, -1), [x], dtype)
     check(lambda f, _, x: f.log_softmax(x, -1), [x], dtype, "transposed")
     check(lambda f, array, x: f.cross_entropy(x, array(target), reduction="none"), [x], dtype)
+    check(lambda f, array, x: f.cross_entropy(x, array(target), reduction="sum"), [x], dtype)
 
 
 @pytest.mark.parametrize("shape", [(5, 15), (17, 16), (33, 17), (700, 130), (2, 1025)])

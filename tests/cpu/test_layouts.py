@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from cpu.operands import LAYOUTS, laid_out, normal, whole
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import tenplug as tp
 
@@ -78,7 +78,30 @@ def test_reductions_over_every_set_of_axes(shape, layout, dtype):
         assert_array_equal(tp.argsort(x, axis=axis).numpy(), array.argsort(axis, kind="stable"))
 
 
-@pytest.mark.parametrize("length", [31, 32, 129, 513, 1100])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [3, 4, 7, 16, 67, 128, 256, 257, 512, 513, 1024, 1025])
+def test_the_sum_of_a_row_does_not_depend_on_its_neighbours(length, dtype):
+    array = normal(37, length + 2, dtype=dtype)[:, 1:-1]
+    x = tp.asarray(np.pad(array, ((0, 0), (1, 1)), constant_values=np.nan))[:, 1:-1]
+    sums = tp.sum(x, axis=1).numpy()
+    assert_allclose(sums, array.sum(1, np.float64), atol=length * np.finfo(dtype).eps)
+    assert_array_equal(tp.sum(x[5:], axis=1).numpy(), sums[5:])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("rows", [6, 16, 17, 64, 65, 150])
+@pytest.mark.parametrize("columns", [7, 64, 80, 81, 300])
+def test_a_transposed_copy_fills_its_target_and_nothing_else(rows, columns, dtype):
+    array = np.arange(2 * rows * columns, dtype=dtype).reshape(2, columns, rows)
+    x = tp.asarray(array).mT
+    assert_array_equal(x.contiguous().numpy(), array.swapaxes(1, 2))
+    frame = tp.asarray(np.full((2, rows + 2, columns + 2), -1, dtype))
+    frame[:, 1:-1, 1:-1] = x
+    framed = np.pad(array.swapaxes(1, 2), ((0, 0), (1, 1), (1, 1)), constant_values=-1)
+    assert_array_equal(frame.numpy(), framed)
+
+
+@pytest.mark.parametrize("length", [4, 9, 31, 32, 129, 513, 1100])
 def test_a_nan_is_found_at_every_position(length):
     array = normal(length, length)
     np.fill_diagonal(array, np.nan)

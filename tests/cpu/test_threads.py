@@ -79,6 +79,21 @@ def test_results_do_not_depend_on_the_thread_count():
             assert_array_equal(actual, wanted)
 
 
+@linux_only
+def test_a_wide_pool_wakes_from_sleep_and_keeps_its_affinity(python):
+    script = """
+        tp.set_num_threads(23)
+        x = tp.ones((2**21,))
+        for turn in range(20):
+            assert (x + turn).sum().item() == 2**21 * (turn + 1)
+            time.sleep(0.003)
+        time.sleep(0.1)
+        threads = [int(name) for name in os.listdir("/proc/self/task")]
+        print(len(threads) >= 23, len({frozenset(os.sched_getaffinity(each)) for each in threads}))
+    """
+    assert python(script) == "True 1"
+
+
 def test_many_callers_share_the_pool():
     def work(seed):
         array = whole(200, 200, seed=seed)

@@ -87,7 +87,7 @@ int64_t search_blocks(const T* x, int64_t length, bool largest, const Reducer& r
   T best = x[0];
   for (int64_t first = 0; first < length; first += kSearchBlock) {
     T extreme = best;
-    reducer.add_run(&extreme, x + first, std::min(kSearchBlock, length - first));
+    reducer.add_runs(&extreme, x + first, 0, 1, std::min(kSearchBlock, length - first));
     if (beats(extreme, best, largest)) best = extreme, position = first;
   }
   while (position + 1 < length && x[position] != best && x[position] == x[position]) ++position;

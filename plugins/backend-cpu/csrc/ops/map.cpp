@@ -109,11 +109,15 @@ Map::Map(Loop loop, const std::vector<Layout>& operands, int inputs, bool keep_r
 
 Map::Tiling Map::tiling_of(int64_t rows, int64_t columns) const {
   Tiling tiling;
-  const int64_t fewest_rows = transposed_ ? std::min(rows, kTransposedRows) : 1;
-  tiling.columns = std::min(columns, kTileElements / fewest_rows);
+  // A copy stages nothing, so its tiles can be larger.
+  const bool transposing = transposed_ && !loop_.run;
+  const int64_t elements = transposing ? kTransposedSide * kTransposedSide : kTileElements;
+  const int64_t side = transposing ? kTransposedSide : kTransposedRows;
+  tiling.columns = std::min(columns, elements / (transposed_ ? std::min(rows, side) : 1));
+  if (transposing && rows > kFewTransposedRows) tiling.columns = std::min(columns, side);
   const int64_t long_row = columns < columns_.size ? kLongPartOfRow : kLongRow;
   const bool row_by_row = loop_.run && !transposed_ && columns >= long_row;
-  tiling.rows = row_by_row ? 1 : std::min(rows, kTileElements / tiling.columns);
+  tiling.rows = row_by_row ? 1 : std::min(rows, elements / tiling.columns);
   for (int k = 0; k < operands_; ++k) {
     tiling.staged[k] = (tiling.columns > 1 && columns_.strides[k] != itemsizes_[k]) ||
                        (tiling.rows > 1 && rows_.strides[k] != tiling.columns * itemsizes_[k]) ||

@@ -17,8 +17,8 @@ constexpr int64_t kMostResults = 512;
 constexpr int64_t kStagedElements = 4096;
 constexpr int64_t kTotalBytes = 8;
 
-// Below this length, folding the lanes of each run costs more than transposing the runs (Zen 4).
-constexpr int64_t kShortestRun = 32;
+// Below this length, staging each run that has gaps costs more than transposing them all (Zen 4).
+constexpr int64_t kShortestStagedRun = 32;
 
 // Few results are split into parts for threads to share, by shape alone, up to this many tasks.
 constexpr int64_t kEnoughTasks = 32;
@@ -40,7 +40,9 @@ class Reduction {
     terms_ = run_.size * reduced_.size();
 
     const bool run_is_denser = std::abs(run_.strides[0]) < std::abs(results_.strides[0]);
-    along_runs_ = results_.size == 1 || (run_is_denser && run_.size >= kShortestRun);
+    const bool gapless = run_.strides[0] == itemsize_;
+    const int64_t shortest = gapless ? reducer_.shortest_run : kShortestStagedRun;
+    along_runs_ = results_.size == 1 || (run_is_denser && run_.size >= shortest);
     const int64_t wanted = along_runs_ ? ceil_div(kWorkPerThread, terms_) : kMostResults;
     width_ = std::min({results_.size, wanted, kMostResults});
     blocks_ = kept_.size() * ceil_div(results_.size, width_);
@@ -107,17 +109,16 @@ class Reduction {
 
   // In both of these, `x` has a row for each term and a column for each result.
   void add_runs(Strided x, int64_t terms, int64_t results, char* totals, char* staging) const {
+    if (x.row_stride == itemsize_) {
+      return reducer_.add_runs(totals, x.data, x.column_stride / itemsize_, results, terms);
+    }
     for (int64_t j = 0; j < results; ++j) {
       char *run = x.data + j * x.column_stride, *total = totals + j * total_size_;
-      if (x.row_stride == itemsize_) {
-        reducer_.add_run(total, run, terms);
-        continue;
-      }
       for (int64_t i = 0; i < terms; i += kStagedElements) {
         const int64_t count = std::min(kStagedElements, terms - i);
         copy_tile({run + i * x.row_stride, 0, x.row_stride}, {staging, 0, itemsize_}, 1, count,
                   itemsize_);
-        reducer_.add_run(total, staging, count);
+        reducer_.add_runs(total, staging, 0, 1, count);
       }
     }
   }

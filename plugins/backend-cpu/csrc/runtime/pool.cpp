@@ -1,6 +1,7 @@
 #include "runtime/pool.h"
 
 #include <chrono>
+#include <cmath>
 #include <condition_variable>
 #include <exception>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/cores.h"
 #include "runtime/threads.h"
 
 namespace tenplug::cpu {
@@ -18,6 +20,16 @@ namespace {
 // waits for the system to wake a thread.
 constexpr std::chrono::microseconds kSpinTime{400};
 constexpr int kSpinsPerClockRead = 128;
+
+// A move to another core takes some tens of microseconds, and the system may undo it.
+constexpr std::chrono::milliseconds kTimeBetweenMoves{2};
+
+// Waking a thread costs microseconds, so each wakes only this many, and they wake the rest.
+constexpr int kFanOut = 4;
+
+// What offering a job to one more worker, and waiting for it, costs the caller, as work: a cache
+// line passes between their cores twice.
+constexpr int64_t kWorkPerOffer = kWorkPerThread / 8;
 
 void relax() {
 #if defined(__x86_64__)
@@ -42,23 +54,22 @@ bool spin_until(const Ready& ready) {
   return false;
 }
 
+class Worker;
+
 struct Job {
   void (*body)(const void*, Tasks&);
   const void* closure;
   Tasks::Share* shares;
+  const std::unique_ptr<Worker>* workers;
   int threads;
   std::atomic<bool> failed = false;
   std::exception_ptr error = nullptr;
 
-  void take_part(int thread) {
-    Tasks tasks(shares, threads, thread);
-    try {
-      body(closure, tasks);
-    } catch (...) {
-      if (!failed.exchange(true)) error = std::current_exception();
-    }
-  }
+  void take_part(int thread);
 };
+
+// Where the latest job came from.
+std::atomic<int> callers_core = kUnknownCore;
 
 // A job is only offered: if the worker has not accepted by the time the caller has done every task
 // itself, the offer is withdrawn, so a worker that is asleep or descheduled delays nobody.
@@ -66,7 +77,13 @@ class alignas(64) Worker {
  public:
   void offer(Job* job) {
     job_ = job;
-    enter(kOffered);
+    state_ = kOffered;
+  }
+
+  void wake() {
+    if (sleepers_ == 0) return;
+    std::lock_guard lock(mutex_);
+    changed_.notify_all();
   }
 
   void withdraw_or_await() {
@@ -77,21 +94,27 @@ class alignas(64) Worker {
   [[noreturn]] void serve(int thread) {
     for (;;) {
       if (!spin_until([&] { return state_ == kOffered; })) sleep_once_unless(kOffered);
+      step_aside();
       State offered = kOffered;
       if (!state_.compare_exchange_strong(offered, kWorking)) continue;
       job_->take_part(thread);
-      enter(kIdle);
+      state_ = kIdle;
+      wake();
     }
   }
 
  private:
   enum State { kIdle, kOffered, kWorking };
 
-  void enter(State state) {
-    state_ = state;
-    if (sleepers_ == 0) return;
-    std::lock_guard lock(mutex_);
-    changed_.notify_all();
+  // Linux tends to wake a thread on the core of its waker, and can take long to part two threads
+  // that keep yielding to each other. Any other core is better, even one that is busy.
+  void step_aside() {
+    const int core = current_core();
+    if (core != callers_core.load(std::memory_order_relaxed)) return;
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_move_) return;
+    next_move_ = now + kTimeBetweenMoves;
+    leave_core(core);
   }
 
   void await(State state) {
@@ -111,9 +134,21 @@ class alignas(64) Worker {
   std::atomic<State> state_ = kIdle;
   std::atomic<int> sleepers_ = 0;
   Job* job_ = nullptr;
+  std::chrono::steady_clock::time_point next_move_;
   std::mutex mutex_;
   std::condition_variable changed_;
 };
+
+void Job::take_part(int thread) {
+  const int first = thread * kFanOut + 1;
+  for (int i = first; i < std::min(first + kFanOut, threads); ++i) workers[i - 1]->wake();
+  Tasks tasks(shares, threads, thread);
+  try {
+    body(closure, tasks);
+  } catch (...) {
+    if (!failed.exchange(true)) error = std::current_exception();
+  }
+}
 
 struct Pool {
   std::atomic<bool> taken = false;
@@ -147,6 +182,13 @@ int thread_count() { return allowed_threads.load(std::memory_order_relaxed); }
 
 void set_thread_count(int count) { allowed_threads = std::max(count, 1); }
 
+int threads_for(int64_t work) {
+  if (work < 2 * kWorkPerThread) return 1;
+  // The time is work / threads + threads * kWorkPerOffer, which is least at this root.
+  const auto fastest = static_cast<int64_t>(std::sqrt(work / kWorkPerOffer));
+  return std::min<int64_t>({thread_count(), work / kWorkPerThread, fastest});
+}
+
 void forget_workers() { pool = new Pool; }
 
 void run_on_pool(int64_t tasks, int threads, void (*body)(const void*, Tasks&),
@@ -157,12 +199,16 @@ void run_on_pool(int64_t tasks, int threads, void (*body)(const void*, Tasks&),
     return body(closure, mine);
   }
   threads = pool->grow_to(threads);
-  Job job{body, closure, pool->shares.get(), threads};
+  Job job{body, closure, pool->shares.get(), pool->workers.data(), threads};
   for (int i = 0; i < threads; ++i) {
     job.shares[i].next.store(tasks * i / threads, std::memory_order_relaxed);
     job.shares[i].end = tasks * (i + 1) / threads;
   }
-  for (int i = 1; i < threads; ++i) pool->workers[i - 1]->offer(&job);
+  if (const int core = current_core(); core != callers_core.load(std::memory_order_relaxed)) {
+    callers_core.store(core, std::memory_order_relaxed);
+  }
+  // The last come first, so that a worker has its offer before another wakes it.
+  for (int i = threads - 1; i > 0; --i) pool->workers[i - 1]->offer(&job);
   job.take_part(0);
   for (int i = 1; i < threads; ++i) pool->workers[i - 1]->withdraw_or_await();
   pool->taken.store(false, std::memory_order_release);

@@ -20,9 +20,7 @@ void set_thread_count(int count);
 void forget_workers();
 
 // How many threads to put on `work`.
-inline int threads_for(int64_t work) {
-  return work < 2 * kWorkPerThread ? 1 : std::min<int64_t>(thread_count(), work / kWorkPerThread);
-}
+int threads_for(int64_t work);
 
 // One thread's supply of task numbers. Each thread starts on its own contiguous share, so that
 // successive kernels find their data in the same core's cache, and then takes from the others.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "simd/vector.h"
+#include "simd/prefetch.h"
 
 namespace tenplug::cpu {
 namespace {
@@ -15,11 +15,10 @@ constexpr int kMostBytes = 384;
 constexpr int kVectors = std::min(kVectorRegisters * 3 / 4, kMostBytes / kVectorBytes);
 
 // The moves fill the processor's window, so it has fewer loads in flight than in a plain loop.
-void prefetch(const void* from) {
-  constexpr int kCacheLine = 64, kDistance = 2048;
-  unroll<kVectors * kVectorBytes / kCacheLine>([&](int i) {
-    __builtin_prefetch(static_cast<const char*>(from) + kDistance + i * kCacheLine);
-  });
+template <class T>
+void prefetch_ahead(const T* from) {
+  unroll<kVectors * kLanes<T> / kLineElements<T>>(
+      [&](int i) { prefetch(from + i * kLineElements<T>, kStreamingDistance); });
 }
 
 template <class T>
@@ -28,7 +27,7 @@ void run_moves(const Move* move, char* const* bases, int64_t first, Vector<T> (&
   const auto each = [&](auto body) {
     T* const array = reinterpret_cast<T*>(move->operand.among(bases)) + first;
     unroll<kVectors>([&](int i) { body(x[i], array + i * kLanes<T>); });
-    if (move->prefetches) prefetch(array);
+    if (move->prefetches) prefetch_ahead(array);
   };
   const auto unary = [&](auto op) { unroll<kVectors>([&](int i) { x[i] = op(x[i]); }); };
   const auto left = [&](auto op) {

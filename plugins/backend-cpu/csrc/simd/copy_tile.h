@@ -11,6 +11,12 @@ struct Strided {
   int64_t column_stride;
 };
 
+// The side of the largest tile that is transposed at full speed whatever its strides.
+inline constexpr int64_t kTransposedSide = 64;
+
+// With no more rows than this, a tile may be of any length.
+inline constexpr int64_t kFewTransposedRows = 16;
+
 // The two rectangles are apart, or the very same elements.
 void copy_tile(Strided from, Strided to, int64_t rows, int64_t columns, int itemsize);
 

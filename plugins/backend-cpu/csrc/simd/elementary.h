@@ -45,10 +45,16 @@ inline constexpr float kLog2Low = std::numbers::ln2 - double{kLog2High};
 struct Exponential {
   Floats exponent;
   Floats fraction;
+  Vector<uint32_t> biased;  // Its low bits hold `exponent` + kBias.
+
+  // That of float32, and 24 more, so that 2**exponent has a normal number down to kExpUnderflow.
+  static constexpr int kBias = 127 + 24;
 
   TENPLUG_INLINE explicit Exponential(Floats x) {
-    constexpr float kRounder = 0x1.8p23f;
-    exponent = (x * std::numbers::log2e_v<float> + kRounder) - kRounder;
+    constexpr float kRounder = 0x1.8p23f + kBias;
+    const Floats rounded = x * std::numbers::log2e_v<float> + kRounder;
+    biased = (Vector<uint32_t>)rounded;
+    exponent = rounded - kRounder;
     const Floats r = (x - exponent * kLog2High) - exponent * kLog2Low;
     fraction =
         r + r * r * polynomial(r, 0.5f, 0.16666545f, 0.041666403f, 0.008366396f, 0.001394065f);
@@ -61,14 +67,20 @@ struct Exponential {
 inline constexpr float kExpUnderflow = -104;
 inline constexpr float kExpOverflow = 89;
 
-// Leaves out the test for overflow.
+// Holds up to 70, with no test for overflow and one factor for the power of two.
 TENPLUG_INLINE Floats exp_nonpositive(Floats x) {
   // Underflow traps to microcode on many processors, and masked scores would all take that path.
   const auto vanishes = x < kExpUnderflow;
-  return vanishes ? Floats() : Exponential(vanishes ? Floats() : x).value();
+  const Exponential parts(vanishes ? Floats() : x);
+  if constexpr (kScalesInOneStep) return vanishes ? Floats() : parts.value();
+  const Floats power = (Floats)(parts.biased << 23);
+  return (parts.fraction * power + power) * (vanishes ? Floats() : splat(0x1p-24f));
 }
 
-TENPLUG_INLINE Floats exp(Floats x) { return exp_nonpositive(at_most(x, kExpOverflow)); }
+TENPLUG_INLINE Floats exp(Floats x) {
+  const auto vanishes = x < kExpUnderflow;
+  return vanishes ? Floats() : Exponential(vanishes ? Floats() : at_most(x, kExpOverflow)).value();
+}
 
 TENPLUG_INLINE Floats expm1(Floats x) {
   constexpr float kMinusOneBelow = -18;

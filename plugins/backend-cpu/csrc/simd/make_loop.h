@@ -2,7 +2,7 @@
 #pragma once
 
 #include "simd/loops.h"
-#include "simd/vector.h"
+#include "simd/prefetch.h"
 
 // An output overlaps an input only by being the same array, which no iteration can observe.
 #if defined(__clang__)
@@ -38,7 +38,12 @@ template <class Function, class T, size_t... I>
 void apply_to_vectors(char* const* operands, int64_t count, std::index_sequence<I...>) {
   const T* const in[] = {reinterpret_cast<const T*>(operands[I])...};
   T* const out = reinterpret_cast<T*>(operands[sizeof...(I)]);
+  const bool streaming = count >= kStreamingElements;
   for_vectors<T>(count, [&](int64_t i, auto lanes) TENPLUG_INLINE_LAMBDA {
+    if (streaming && std::is_same_v<decltype(lanes), AllLanes>) {
+      (prefetch(in[I] + i, kStreamingDistance), ...);
+      prefetch(out + i, kStreamingDistance);
+    }
     lanes.store(out + i, Function()(lanes.load(in[I] + i)...));
   });
 }

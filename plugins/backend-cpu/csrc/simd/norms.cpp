@@ -19,6 +19,9 @@ constexpr int64_t kMostParts = 32;
 // while each vector of columns takes its turn.
 constexpr int64_t kRowsPerStrip = 16;
 
+// A strip of the forward pass is shorter if need be, to fit the L1 cache beside the next one.
+constexpr int64_t kStripElements = 1024;
+
 template <class T>
 using TwoTerms = std::array<Vector<T>, 2>;
 
@@ -81,17 +84,21 @@ void layer_forward(int64_t rows, int64_t length, Operands args) {
   parallel_for(rows, rows * length * kNormCost, [=](int64_t begin, int64_t end) {
     T *means = args.at<T>(kMean), *rstds = args.at<T>(kRstd);
     const auto row_of = [&](int64_t row) { return args.at<T>(kX) + row * length; };
-    // Each step runs over a strip of rows before the next, so that their latencies overlap.
-    for (int64_t top = begin; top < end; top += kRowsPerStrip) {
-      const int64_t bottom = std::min(top + kRowsPerStrip, end);
+    // Each step runs over a strip of rows before the next, so that their latencies overlap. The
+    // steps that only compute ask for the memory that the others will need.
+    const int64_t strip = std::clamp<int64_t>(kStripElements / length, 1, kRowsPerStrip);
+    const int64_t ahead = strip * length * sizeof(T);
+    for (int64_t top = begin; top < end; top += strip) {
+      const int64_t bottom = std::min(top + strip, end);
       for (int64_t row = top; means && row < bottom; ++row) {
         const T* x = row_of(row);
-        means[row] =
-            sum_row<T>(length, [&](int64_t j, auto lanes) { return lanes.load(x + j); }) / length;
+        const auto element = [&](int64_t j, auto lanes) { return lanes.load(x + j); };
+        means[row] = sum_row<T, kCheapWays>(length, element) / length;
       }
       for (int64_t row = top; row < bottom; ++row) {
         const T *x = row_of(row), mean = means ? means[row] : 0;
-        const double squares = sum_row<T>(length, [&](int64_t j, auto lanes) {
+        const double squares = sum_row<T, kCheapWays>(length, [&](int64_t j, auto lanes) {
+          prefetch(x + j, ahead);
           const Vector<T> centred = lanes.load(x + j) - mean;
           return centred * centred;
         });
@@ -101,6 +108,7 @@ void layer_forward(int64_t rows, int64_t length, Operands args) {
         const T *x = row_of(row), mean = means ? means[row] : 0, rstd = rstds[row];
         T* out = args.at<T>(kOut) + row * length;
         for_vectors<T>(length, [&](int64_t j, auto lanes) {
+          prefetch(out + j, kStreamingDistance);
           Vector<T> y = (lanes.load(x + j) - mean) * rstd;
           if (weight) y *= lanes.load(weight + j);
           if (bias) y += lanes.load(bias + j);
@@ -131,11 +139,11 @@ void layer_backward(int64_t rows, int64_t length, Operands args) {
     T shifts[kRowsPerStrip] = {}, slopes[kRowsPerStrip];
     for (int64_t row = top; row < bottom; ++row) {
       if (mean) {
-        shifts[row - top] = share * sum_row<T>(length, [&](int64_t j, auto lanes) {
+        shifts[row - top] = share * sum_row<T, kCheapWays>(length, [&](int64_t j, auto lanes) {
                               return weighted(row, j, lanes);
                             });
       }
-      slopes[row - top] = share * sum_row<T>(length, [&](int64_t j, auto lanes) {
+      slopes[row - top] = share * sum_row<T, kCheapWays>(length, [&](int64_t j, auto lanes) {
                             return weighted(row, j, lanes) * normalised(row, j, lanes);
                           });
     }

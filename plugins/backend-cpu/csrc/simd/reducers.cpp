@@ -1,6 +1,7 @@
 #include "simd/reducers.h"
 
-#include "simd/vector.h"
+#include "simd/prefetch.h"
+#include "simd/transpose.h"
 
 namespace tenplug::cpu {
 namespace {
@@ -37,10 +38,14 @@ template <class T, class Op>
 struct Loops {
   using Total = typename Op::Total;
 
-  static void add_run(Total& total, const T* x, int64_t count) {
-    Total result = total;
-    for (int64_t i = 0; i < count; ++i) result = Op::combine(result, static_cast<Total>(x[i]));
-    total = result;
+  static constexpr int64_t kShortestRun = 32;
+
+  static void add_runs(Total* totals, const T* x, int64_t stride, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < rows; ++i, x += stride) {
+      Total result = totals[i];
+      for (int64_t j = 0; j < columns; ++j) result = Op::combine(result, static_cast<Total>(x[j]));
+      totals[i] = result;
+    }
   }
 
   static void add_rows(Total* __restrict totals, const T* x, int64_t stride, int64_t rows,
@@ -62,6 +67,8 @@ struct FloatLoops {
   static constexpr int kTreeTerms = 8;
   static constexpr int64_t kTree = kTreeTerms * kLanes<T>;
   static constexpr int64_t kBlock = kTreeTerms * kTree;
+  static constexpr int64_t kShortestRun = 4;
+  static constexpr auto kCombine = [](V a, V b) -> V { return Op::combine(a, b); };
 
   template <int Terms>
   static TENPLUG_INLINE V tree(const T* x, int64_t stride, auto lanes) {
@@ -73,30 +80,50 @@ struct FloatLoops {
     }
   }
 
-  static void add_run(Total& total, const T* x, int64_t count) {
-    for (int64_t i = 0; i < count;) {
-      const int64_t end = std::min(i + kBlock, count);
-      V partial = splat<T>(Op::kIdentity);
-      for (; i + kTree <= end; i += kTree) {
-        partial = Op::combine(partial, tree<kTreeTerms>(x + i, kLanes<T>, kAllLanes));
+  // Combines up to kBlock elements into one vector.
+  static TENPLUG_INLINE V partial_of(const T* x, int64_t count) {
+    V partial = splat<T>(Op::kIdentity);
+    for (; count >= kTree; count -= kTree, x += kTree) {
+      for (int64_t i = 0; i < kTree; i += kLineElements<T>) prefetch(x + i, kStreamingDistance);
+      partial = Op::combine(partial, tree<kTreeTerms>(x, kLanes<T>, kAllLanes));
+    }
+    for_vectors<T>(count, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+      partial = Op::combine(partial, lanes.pad(lanes.load(x + j), Op::kIdentity));
+    });
+    return partial;
+  }
+
+  static TENPLUG_INLINE void join(Total* totals, V partial, auto lanes) {
+    if constexpr (std::is_same_v<Total, T>) {
+      lanes.store(totals, Op::combine(lanes.load(totals), partial));
+    } else {
+      lanes.add_to(totals, partial);
+    }
+  }
+
+  static void add_runs(Total* totals, const T* x, int64_t stride, int64_t rows, int64_t columns) {
+    int64_t i = 0;
+    // Folding the lanes is much of the work of a short row, and several rows can share it.
+    for (; columns <= kBlock && i + kLanes<T> <= rows; i += kLanes<T>) {
+      V partials[kLanes<T>];
+#pragma GCC unroll 1
+      for (int k = 0; k < kLanes<T>; ++k) partials[k] = partial_of(x + (i + k) * stride, columns);
+      join(totals + i, fold_each<T>(partials, kCombine), kAllLanes);
+    }
+    for (; i < rows; ++i) {
+      Total total = totals[i];
+      for (int64_t j = 0; j < columns; j += kBlock) {
+        const V partial = partial_of(x + i * stride + j, std::min(kBlock, columns - j));
+        total = Op::combine(total, Total{fold(partial, kCombine)});
       }
-      for_vectors<T>(end - i, [&](int64_t j, auto lanes) {
-        partial = Op::combine(partial, lanes.pad(lanes.load(x + i + j), Op::kIdentity));
-      });
-      total = Op::combine(total, Total{fold(partial, [](V a, V b) { return Op::combine(a, b); })});
-      i = end;
+      totals[i] = total;
     }
   }
 
   template <int Rows>
   static void add_strip(Total* totals, const T* x, int64_t stride, int64_t columns) {
     for_vectors<T>(columns, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
-      const V partial = tree<Rows>(x + j, stride, lanes);
-      if constexpr (std::is_same_v<Total, T>) {
-        lanes.store(totals + j, Op::combine(lanes.load(totals + j), partial));
-      } else {
-        lanes.add_to(totals + j, partial);
-      }
+      join(totals + j, tree<Rows>(x + j, stride, lanes), lanes);
     });
   }
 
@@ -121,9 +148,10 @@ Reducer reducer_of(DType total_dtype) {
           [](void* totals, int64_t count) {
             std::fill_n(static_cast<Total*>(totals), count, Op::kIdentity);
           },
-      .add_run =
-          [](void* total, const void* x, int64_t count) {
-            Typed::add_run(*static_cast<Total*>(total), static_cast<const T*>(x), count);
+      .add_runs =
+          [](void* totals, const void* x, int64_t stride, int64_t rows, int64_t columns) {
+            Typed::add_runs(static_cast<Total*>(totals), static_cast<const T*>(x), stride, rows,
+                            columns);
           },
       .add_rows =
           [](void* totals, const void* x, int64_t stride, int64_t rows, int64_t columns) {
@@ -135,6 +163,7 @@ Reducer reducer_of(DType total_dtype) {
             Loops<Total, Op>::add_rows(static_cast<Total*>(totals),
                                        static_cast<const Total*>(others), 0, 1, count);
           },
+      .shortest_run = Typed::kShortestRun,
   };
 }
 

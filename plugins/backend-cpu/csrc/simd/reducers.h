@@ -11,11 +11,12 @@ namespace tenplug::cpu {
 struct Reducer {
   DType total;  // Sums and products are kept in 64 bits, so long ones neither stall nor drift.
   void (*reset)(void* totals, int64_t count);
-  // Combines `count` elements into one total.
-  void (*add_run)(void* total, const void* x, int64_t count);
-  // Combines each column of a matrix, whose rows are `stride` elements apart, into its own total.
+  // Combines each row of a matrix, whose rows are `stride` elements apart, into its own total.
+  void (*add_runs)(void* totals, const void* x, int64_t stride, int64_t rows, int64_t columns);
+  // The same for each column.
   void (*add_rows)(void* totals, const void* x, int64_t stride, int64_t rows, int64_t columns);
   void (*merge)(void* totals, const void* others, int64_t count);
+  int64_t shortest_run;  // Shorter rows are better transposed, and combined as columns.
 };
 
 // `op` is sum, prod, max or min.

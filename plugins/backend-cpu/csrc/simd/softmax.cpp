@@ -27,6 +27,7 @@ Kernel row_kernel(const Layout& x, Body body, Check check = [](Operands, int64_t
 template <class T>
 T log_total(const T* x, T peak, int64_t length) {
   return std::log(sum_row<T>(length, [&](int64_t i, auto lanes) TENPLUG_INLINE_LAMBDA {
+    prefetch(x + i, length * sizeof(T));
     return exp_nonpositive(lanes.load(x + i) - peak);
   }));
 }
@@ -48,7 +49,7 @@ Kernel softmax(const Layout& layout) {
   return row_kernel(layout, []<class T>(T, Operands args, int64_t row, int64_t length) {
     const T* x = args.at<T>(0) + row * length;
     T* out = args.at<T>(1) + row * length;
-    scale_row<T>(out, 1 / exponentiate_row(x, peak_of_row(x, length), out, length), length);
+    scale_row<T>(out, 1 / exponentiate_row<true>(x, peak_of_row(x, length), out, length), length);
   });
 }
 
@@ -56,7 +57,7 @@ Kernel softmax_backward(const Layout& layout) {
   return row_kernel(layout, []<class T>(T, Operands args, int64_t row, int64_t length) {
     const T *grad = args.at<T>(0) + row * length, *out = args.at<T>(1) + row * length;
     T* grad_x = args.at<T>(2) + row * length;
-    const T mean = sum_row<T>(
+    const T mean = sum_row<T, kCheapWays>(
         length, [&](int64_t i, auto lanes) { return lanes.load(grad + i) * lanes.load(out + i); });
     for_vectors<T>(length, [&](int64_t i, auto lanes) {
       lanes.store(grad_x + i, lanes.load(out + i) * (lanes.load(grad + i) - mean));
@@ -79,7 +80,8 @@ Kernel log_softmax_backward(const Layout& layout) {
   return row_kernel(layout, []<class T>(T, Operands args, int64_t row, int64_t length) {
     const T *grad = args.at<T>(0) + row * length, *out = args.at<T>(1) + row * length;
     T* grad_x = args.at<T>(2) + row * length;
-    const T total = sum_row<T>(length, [&](int64_t i, auto lanes) { return lanes.load(grad + i); });
+    const T total =
+        sum_row<T, kCheapWays>(length, [&](int64_t i, auto lanes) { return lanes.load(grad + i); });
     for_vectors<T>(length, [&](int64_t i, auto lanes) {
       lanes.store(grad_x + i, lanes.load(grad + i) - exp(lanes.load(out + i)) * total);
     });
@@ -99,13 +101,13 @@ Kernel cross_entropy(const Layout& logits, int64_t ignore_index) {
   return row_kernel(logits, body, target_check(1, logits.shape[1], ignore_index));
 }
 
-Kernel cross_entropy_backward(const Layout& logits, int64_t ignore_index) {
+Kernel cross_entropy_backward(const Layout& logits, int64_t ignore_index, int64_t grad_stride) {
   const auto body = [=]<class T>(T, Operands args, int64_t row, int64_t classes) {
-    const T grad = args.at<T>(0)[row], *x = args.at<T>(1) + row * classes;
+    const T grad = args.at<T>(0)[row * grad_stride], *x = args.at<T>(1) + row * classes;
     const int64_t target = args.at<int64_t>(2)[row];
     T* out = args.at<T>(3) + row * classes;
     if (target == ignore_index) return std::fill(out, out + classes, T(0));
-    const double total = exponentiate_row(x, peak_of_row(x, classes), out, classes);
+    const double total = exponentiate_row<true>(x, peak_of_row(x, classes), out, classes);
     const T at_target = grad * (out[target] / total - 1);
     scale_row<T>(out, grad / total, classes);
     out[target] = at_target;

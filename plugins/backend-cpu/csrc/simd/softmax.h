@@ -12,6 +12,7 @@ Kernel log_softmax(const Layout& x);
 Kernel log_softmax_backward(const Layout& x);
 
 Kernel cross_entropy(const Layout& logits, int64_t ignore_index);
-Kernel cross_entropy_backward(const Layout& logits, int64_t ignore_index);
+// The gradient of the losses may have any stride: that of their sum or mean has none.
+Kernel cross_entropy_backward(const Layout& logits, int64_t ignore_index, int64_t grad_stride);
 
 }  // namespace tenplug::cpu

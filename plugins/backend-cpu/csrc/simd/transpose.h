@@ -25,6 +25,18 @@ TENPLUG_INLINE void transpose(Vector<T> (&rows)[kLanes<T>]) {
   if constexpr (Distance > 1) transpose<T, Distance / 2>(rows);
 }
 
+// Lane i of the result is `fold(rows[i], combine)`, bit for bit if `combine` commutes.
+template <class T, int Distance = kLanes<T> / 2, class Combine>
+TENPLUG_INLINE Vector<T> fold_each(Vector<T> (&rows)[kLanes<T>], Combine combine) {
+  using Lanes = Exchange<kLanes<T>, Distance>;
+  unroll<Distance>([&](int i) TENPLUG_INLINE_LAMBDA {
+    const Vector<T> a = rows[i], b = rows[i + Distance];
+    rows[i] = combine(shuffle<Lanes::upper>(a, b), shuffle<Lanes::lower>(a, b));
+  });
+  if constexpr (Distance > 1) return fold_each<T, Distance / 2>(rows, combine);
+  return rows[0];
+}
+
 // to[j * to_stride + i] = source_row(i)[j], for up to kLanes<T> rows i and columns j.
 template <class T, class SourceRow>
 TENPLUG_INLINE void transpose_square(SourceRow source_row, int rows, int columns, T* to,

@@ -293,6 +293,9 @@ TENPLUG_INLINE V square_root(V x) {
 #endif
 }
 
+// Whether `times_power_of_two` is one instruction.
+inline constexpr bool kScalesInOneStep = kVectorBytes == 64;
+
 // x * 2**n, rounded once, for whole n of up to twice the exponent's range.
 TENPLUG_INLINE Vector<float> times_power_of_two(Vector<float> x, Vector<float> n) {
 #if defined(__AVX512F__)

@@ -30,8 +30,14 @@ def _softmax(call: Call) -> Prepared:
 
 
 def _cross_entropy(call: Call) -> Prepared:
-    logits = call.inputs[-2]
-    return on_dense(call, getattr(_native, call.op)(logits, call.attrs["ignore_index"]))
+    return on_dense(call, _native.cross_entropy(call.specs[0], call.attrs["ignore_index"]))
+
+
+def _cross_entropy_backward(call: Call) -> Prepared:
+    grad, logits = call.specs[:2]
+    kernel = _native.cross_entropy_backward(logits, call.attrs["ignore_index"], grad.strides[0])
+    prepared = on_dense(call, kernel)
+    return prepared._replace(input_strides=[None, *prepared.input_strides[1:]])
 
 
 def _layer_norm(call: Call) -> Prepared:
@@ -118,7 +124,8 @@ _ANY_PRECISION: dict[str, Prepare] = {
 
 _FULL_PRECISION: dict[str, Prepare] = {
     **with_backward(_softmax, "softmax", "log_softmax"),
-    **with_backward(_cross_entropy, "cross_entropy"),
+    "cross_entropy": _cross_entropy,
+    "cross_entropy_backward": _cross_entropy_backward,
     **with_backward(_layer_norm, "layer_norm", "rms_norm"),
     "attention_backward": _attention_backward,
     "sgd_step": _optimizer_step,
