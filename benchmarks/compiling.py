@@ -1,55 +1,34 @@
-"""What compiling costs and saves. Each figure comes from a new process, with empty caches."""
+"""What compiling costs and saves."""
 
 from __future__ import annotations
 
-import importlib
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.libraries import training_step
-from benchmarks.rows import Row
+from benchmarks import published
+from benchmarks.libraries import framework
+from benchmarks.rows import Row, Work
+from benchmarks.run import Run, Timed
+from benchmarks.steps import TITLES, training_step
 from benchmarks.timing import in_new_process
+from benchmarks.workloads import Workload, calling, normal
 
-MODELS = {
-    "mlp": "MLP step",
-    "cnn": "CNN step",
-    "transformer": "transformer step",
-    "resnet": "ResNet-50",
-    "minilm": "MiniLM",
-}
+MODELS = {**TITLES, "resnet": "ResNet-50", "minilm": "MiniLM"}
+CHAINED = 2**22
 BLOCKS = 40
 """The length of the shorter graph whose compile time is compared, at about 30 nodes a block."""
 
 
-def _published(name: str, xp: Any, batch: int = 1) -> tuple[Any, list[Any]]:
-    """Return a published architecture with random weights, and its inputs."""
-    rng = np.random.default_rng(0)
-    if name == "resnet":
-        data = [rng.standard_normal((batch, 3, 224, 224), np.float32)]
-    else:
-        data = [rng.integers(0, 30000, (8, 128)), np.ones((8, 128), bool)]
-    if xp.__name__ == "tenplug":
-        sys.path.append(str(Path(__file__).parents[1] / "examples"))
-        example = importlib.import_module(name)
-        model = (example.ResNet if name == "resnet" else example.MiniLM)(example.Config())
-    else:
-        import transformers as hub
-
-        sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
-        if name == "resnet":
-            model = hub.ResNetForImageClassification(hub.ResNetConfig(num_labels=1000))
-        else:
-            model = hub.BertModel(hub.BertConfig(**sizes), add_pooling_layer=False)
-    return model.eval(), [xp.asarray(each) for each in data]
+def _published(name: str, xp: Any, batch: int | None = None) -> tuple[Any, list[Any]]:
+    model = (published.our_model if xp.__name__ == "tenplug" else published.their_model)(name)
+    return model, [xp.asarray(each) for each in published.inputs(name, batch)]
 
 
 def _seconds(function: Callable[[], object]) -> float:
@@ -71,17 +50,17 @@ def _extra_time(xp: Any, function: Callable[..., Any], data: list[Any]) -> float
 def _first_call(library: str, name: str) -> float:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
-        xp = importlib.import_module(library)
+        xp = framework(library)
         if name in ("resnet", "minilm"):
             with xp.no_grad():
                 return _extra_time(xp, *_published(name, xp))
         return _extra_time(xp, *training_step(name, xp))
 
 
-def first_calls() -> Iterator[Row]:
-    for name, title in MODELS.items():
-        ours, theirs = (in_new_process(_first_call, each, name) for each in ("tenplug", "torch"))
-        yield Row(f"extra time of the first call: {title}", ours, "torch.compile", theirs, 0.1, 1)
+def _first_calls(name: str, run: Run) -> Iterator[Row]:
+    libraries = run.libraries("torch.compile")
+    figures = {library: in_new_process(_first_call, library, name) for library in libraries}
+    yield Row.of(f"extra time of the first call: {MODELS[name]}", figures, 0.1, limit=1)
 
 
 def _peaks() -> list[int]:
@@ -100,7 +79,7 @@ def _peaks() -> list[int]:
     return peaks
 
 
-def activations() -> Iterator[Row]:
+def _activations(run: Run) -> Iterator[Row]:
     compiled, eager = in_new_process(_peaks)
     title = "peak activation memory of compiled ResNet-50, batch 8"
     yield Row(title, compiled, "eager tenplug", eager, 1.0, in_bytes=True)
@@ -129,9 +108,28 @@ def _compile_times() -> list[float]:
     return [statistics.median(each) for each in zip(*rounds, strict=True)]
 
 
-def growth() -> Iterator[Row]:
+def _growth(run: Run) -> Iterator[Row]:
     long, short = in_new_process(_compile_times)
     yield Row("compile time of a graph ten times as long", long, "the short one", short, 11)
 
 
-CASES = {"first-call": first_calls, "activations": activations, "growth": growth}
+def _chain(cheap: bool, library: str) -> list[Workload]:
+    xp = framework(library)
+    x, y = map(xp.asarray, normal((CHAINED,), (CHAINED,)))
+    if cheap:
+        return [calling(xp.compile(lambda x: ((x * 1.5 + 2).relu() * x - 3).abs() * 0.5 + x), x)]
+    return [calling(xp.compile(lambda x, y: ((x * y + 1.5).tanh() * x - y).abs() * 0.5 + x), x, y)]
+
+
+def _chain_case(kind: str, cheap: bool) -> Timed:
+    work = Work(read=(4 if cheap else 8) * CHAINED, written=4 * CHAINED)
+    title = f"eight ops on 4M elements, {kind}"
+    return Timed(title, 1.15, ("torch.compile",), partial(_chain, cheap), work)
+
+
+CHAINS = {
+    "chain": _chain_case("one of them tanh", False),
+    "chain-cheap": _chain_case("all cheap", True),
+}
+FIRST_CALLS = {f"first-call-{name}": partial(_first_calls, name) for name in MODELS}
+SCALING = {"activations": _activations, "growth": _growth}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
@@ -16,9 +17,10 @@ import numpy as np
 
 from benchmarks.worker import Worker
 
-TURN_SECONDS = 0.15
-SETTLE_SECONDS = 0.12
-"""Between turns, so that the last library's threads stop spinning; OpenBLAS's spin the longest."""
+TURN_SECONDS = 0.1
+
+TRIAL_ROUNDS, HOPELESS = 3, 1.5
+"""After so many rounds, a setting that takes so many times its library's best is timed no more."""
 
 Timers = dict[tuple[str, int], Callable[[], float]]
 
@@ -28,45 +30,81 @@ def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
         return pool.submit(function, *args).result()
 
 
-def start_timers(programs: Mapping[str, str]) -> Timers:
-    """Return a timer for each library's program, which prints 6.0."""
+def check_agreement(results: Mapping[str, Sequence[Any]], tolerance: float) -> None:
+    """Raise unless each setting of each library gives the first peer's first result.
 
-    def start(library: str) -> float:
-        began = time.perf_counter()
-        printed = subprocess.check_output([sys.executable, "-c", programs[library]], text=True)
-        seconds = time.perf_counter() - began
-        if printed.strip() != "6.0":
-            raise SystemExit(f"{library} printed {printed!r} as its first result, not 6.0.")
-        return seconds
-
-    return {(library, 0): partial(start, library) for library in programs}
-
-
-def case_timers(name: str, workers: Mapping[str, Worker], tolerance: float = 1e-4) -> Timers:
-    """Return a timer for each setting of each library, if all give PyTorch's result."""
-    results = {library: worker.load(name) for library, worker in workers.items()}
-    expected, timers = results["torch"][0], {}
-    for library, worker in workers.items():
-        for setting, result in enumerate(results[library]):
-            allowed = tolerance * abs(expected).max()
-            np.testing.assert_allclose(result, expected, 0, allowed, err_msg=f"{name}, {library}")
-            count = 1
-            while (seconds := worker.time(setting, count)) * count < TURN_SECONDS / 10:
-                count *= 10
-            timers[library, setting] = partial(
-                worker.time, setting, max(2, int(TURN_SECONDS / seconds))
+    `tolerance` is a share of that result's largest element.
+    """
+    reference = next((name for name in results if name != "tenplug"), "tenplug")
+    expected = results[reference][0]
+    allowed = tolerance * abs(expected).max()
+    for library, found in results.items():
+        for setting, result in enumerate(found):
+            message = f"{library}, in setting {setting}, differs from {reference}"
+            np.testing.assert_allclose(
+                result, expected, 0, allowed, equal_nan=False, err_msg=message
             )
-    return timers
+
+
+def start_timers(programs: Mapping[str, str | Sequence[str]], tolerance: float = 0) -> Timers:
+    """Return a timer for each program of each library, if all print the same numbers.
+
+    That first run also warms the caches.
+    """
+
+    def printed(source: str) -> Any:
+        text = subprocess.check_output([sys.executable, "-c", source], text=True)
+        return np.array(text.split(), float)
+
+    def seconds(source: str) -> float:
+        began = time.perf_counter()
+        printed(source)
+        return time.perf_counter() - began
+
+    sources = {name: [each] if isinstance(each, str) else each for name, each in programs.items()}
+    check_agreement({name: list(map(printed, each)) for name, each in sources.items()}, tolerance)
+    return {
+        (library, setting): partial(seconds, source)
+        for library, each in sources.items()
+        for setting, source in enumerate(each)
+    }
+
+
+def _runs_in_a_turn(worker: Worker, setting: int) -> int:
+    count = 1
+    while (seconds := worker.time(setting, count)) * count < TURN_SECONDS / 20:
+        count = max(2 * count, int(TURN_SECONDS / 10 / seconds))
+    return math.ceil(TURN_SECONDS / seconds)
+
+
+def case_timers(
+    case: Any, workers: Mapping[str, Worker], tolerance: float = 1e-4, count: int | None = None
+) -> Timers:
+    """Return a timer for each setting of each library, if all give the same result.
+
+    A turn has `count` runs, or by default as many as fill it.
+    """
+    results = {library: worker.load(case) for library, worker in workers.items()}
+    check_agreement(results, tolerance)
+    return {
+        (library, setting): partial(worker.time, setting, count or _runs_in_a_turn(worker, setting))
+        for library, worker in workers.items()
+        for setting in range(len(results[library]))
+    }
 
 
 def measure(timers: Timers, rounds: int) -> dict[str, float]:
     """Return each library's median seconds in its best setting."""
     samples: dict[tuple[str, int], list[float]] = {key: [] for key in timers}
+
+    def best(library: str) -> float:
+        return min(statistics.median(each) for key, each in samples.items() if key[0] == library)
+
     for turn in range(rounds):
-        for key in list(timers)[:: -1 if turn % 2 else 1]:
-            time.sleep(SETTLE_SECONDS)
+        if turn == TRIAL_ROUNDS:
+            samples = {
+                key: each for key, each in samples.items() if min(each) < HOPELESS * best(key[0])
+            }
+        for key in list(samples)[:: -1 if turn % 2 else 1]:
             samples[key].append(timers[key]())
-    medians = sorted(
-        ((statistics.median(each), key[0]) for key, each in samples.items()), reverse=True
-    )
-    return {library: seconds for seconds, library in medians}
+    return {library: best(library) for library, _ in timers}

@@ -1,58 +1,56 @@
-"""The cases, and their inputs. Every library gets the same data and the same initial weights."""
+"""Work to time, and the networks that are trained. All libraries get the same data and weights."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 THREADS = 2
-VOCABULARY, WIDTH, HEADS, FEED_FORWARD, LAYERS, LENGTH = 1000, 128, 4, 512, 4, 64
-
-
-class Case(NamedTuple):
-    title: str
-    kind: str
-    target: float  # Our time over the peer's, at most.
-    shapes: tuple[tuple[int, ...], ...] = ()
-    peer: str = "torch"
-
-
-CASES = {
-    "start": Case("start to first result", "start", 0.2),
-    "add": Case("add of 16 elements", "add", 0.6, ((16,), (16,))),
-    "add-grad": Case("add of 16 elements, with gradient", "tracked_add", 0.6, ((16,), (16,))),
-    "matmul": Case("matmul 1024x1024x1024", "matmul", 1.05, ((1024, 1024), (1024, 1024))),
-    "matmul-wide": Case("matmul 128x384x1536", "matmul", 1.05, ((128, 384), (384, 1536))),
-    "mlp": Case("MLP training step", "step", 1.0, ((64, 784),)),
-    "cnn": Case("CNN training step", "step", 1.0, ((64, 1, 28, 28),)),
-    "transformer": Case("transformer training step", "step", 1.0),
-    "mlp-compiled": Case("compiled MLP training step", "step", 0.9, ((64, 784),), "jax"),
-    "chain": Case("eight ops on 4M elements, one of them tanh", "chain", 1.15, ((2**22,),) * 2),
-    "chain-cheap": Case("eight ops on 4M elements, all cheap", "chain", 1.15, ((2**22,),)),
-}
+BATCH = 64
+VOCABULARY, WIDTH, HEADS, FEED_FORWARD, LAYERS, SEQUENCES, LENGTH = 1000, 128, 4, 512, 4, 16, 64
 
 
 class Workload(NamedTuple):
-    """`run(n)` does the work n times and returns the last result, which `fetch` makes an array."""
+    """`run(n)` does the work n times and returns the last result, which `fetch` makes an array.
+
+    `prepare(n)` comes before it, and is not timed.
+    """
 
     run: Callable[[int], Any]
     fetch: Callable[[Any], Any]
+    prepare: Callable[[int], object] = lambda count: None
+
+
+def as_array(x: Any) -> Any:
+    """Return a copy of a result of any library."""
+    return np.array(x.detach().float().numpy() if hasattr(x, "detach") else x)
+
+
+def calling(function: Callable[..., Any], *args: Any) -> Workload:
+    def run(count: int) -> Any:
+        for _ in itertools.repeat(None, count):
+            out = function(*args)
+        return out
+
+    return Workload(run, as_array)
+
+
+def normal(*shapes: tuple[int, ...]) -> list[Any]:
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
 
 
 def inputs(name: str) -> list[Any]:
-    rng, case = np.random.default_rng(0), CASES[name]
+    """Return a batch for a network, and its labels."""
+    rng = np.random.default_rng(0)
     if name == "transformer":
-        return [rng.integers(0, VOCABULARY, shape) for shape in ((16, LENGTH), 16 * LENGTH)]
-    arrays = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
-    return [*arrays, rng.integers(0, 10, 64)] if case.kind == "step" else arrays
-
-
-CHAINS: dict[str, Callable[..., Any]] = {
-    "chain": lambda x, y: ((x * y + 1.5).tanh() * x - y).abs() * 0.5 + x,
-    "chain-cheap": lambda x: ((x * 1.5 + 2).relu() * x - 3).abs() * 0.5 + x,
-}
+        shapes = (SEQUENCES, LENGTH), SEQUENCES * LENGTH
+        return [rng.integers(0, VOCABULARY, shape) for shape in shapes]
+    shape = {"mlp": (BATCH, 784), "cnn": (BATCH, 1, 28, 28)}[name]
+    return [rng.standard_normal(shape, np.float32), rng.integers(0, 10, BATCH)]
 
 
 def initial_weight(name: str, shape: tuple[int, ...]) -> Any:
@@ -64,7 +62,7 @@ def initial_weight(name: str, shape: tuple[int, ...]) -> Any:
 
 def network(name: str, nn: Any, arange: Callable[..., Any]) -> Any:
     """Return a network made of `nn`, which is tenplug's or PyTorch's: the code is the same."""
-    if name.startswith("mlp"):
+    if name == "mlp":
         return nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
     if name == "cnn":
         return nn.Sequential(

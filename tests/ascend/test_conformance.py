@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from benchmarks.libraries import training_step
+from benchmarks.steps import training_step
 
 import tenplug as tp
 from tenplug.plugin import ARRAY_OPS, NN_OPS, PRIMITIVES

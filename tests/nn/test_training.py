@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from benchmarks import libraries, workloads
+from benchmarks import steps, workloads
 
 import tenplug as tp
 
@@ -17,12 +17,12 @@ def test_a_network_follows_pytorch_without_the_host(name, monkeypatch):
         x, y = workloads.inputs(name)
         return [x[:2], y[: 2 * len(y) // len(x)]]
 
-    monkeypatch.setattr(libraries, "inputs", smaller)
+    monkeypatch.setattr(steps, "inputs", smaller)
     if tp.backend().name != "frozen":  # It has no strided copy.
         monkeypatch.setenv("TENPLUG_FALLBACK", "error")
     ours, theirs = (
-        [step.run(1).item() for _ in range(4)]
-        for step in (libraries.in_framework(name, xp, False) for xp in (tp, torch))
+        [step(*data).item() for _ in range(4)]
+        for step, data in (steps.training_step(name, xp) for xp in (tp, torch))
     )
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
     assert ours[-1] < ours[0]
