@@ -46,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tenplug", description=tenplug.__doc__)
+    summary = (tenplug.__doc__ or "").partition("\n")[0]
+    parser = argparse.ArgumentParser(prog="tenplug", description=summary)
     parser.add_argument("--version", action="version", version=f"tenplug {tenplug.__version__}")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
 
