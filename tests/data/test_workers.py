@@ -176,3 +176,31 @@ def test_batches_arrive_on_a_device_that_workers_cannot_use(program):
         "deferred:1 [4.0, 6.0]",
         "True",
     ]
+
+
+def test_each_tensor_of_a_batch_is_on_the_same_device_with_workers_as_without(program):
+    source = """
+        import warnings
+        from tenplug.data import DataLoader, TensorDataset
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        class Mixed:
+            def __len__(self):
+                return 2
+
+            def __getitem__(self, i):
+                made = tp.random.uniform(2)
+                on_cpu = kept[i], made.to("cpu"), tp.from_numpy(np.ones(2))
+                return *on_cpu, np.ones(2), made, kept[i].to(made.device) * 2
+
+        kept = tp.ones((2, 2), device="cpu")
+        with tp.device("deferred:1"):
+            for count, method in ((0, None), (1, "fork"), (1, "spawn")):
+                options = dict(num_workers=count, multiprocessing_context=method)
+                datasets = TensorDataset(kept), [(kept[0], 1.0)], Mixed()
+                for dataset in datasets[:2] if method == "spawn" else datasets:
+                    (batch,) = DataLoader(dataset, 2, **options)
+                    print(*["cpu" if x.device is kept.device else x.device for x in batch])
+    """
+    expected = ["cpu", "cpu deferred:1", "cpu cpu cpu deferred:1 deferred:1 deferred:1"]
+    assert program(source).splitlines() == [*expected, *expected, *expected[:2]]

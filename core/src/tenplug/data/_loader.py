@@ -29,6 +29,9 @@ def _refuse(reason: str, **given: object) -> None:
 class DataLoader:
     """The samples of `dataset` in batches, once per iteration.
 
+    With workers or without, a dataset's tensors stay on their device, and arrays and numbers become
+    tensors on the current one.
+
     Args:
         dataset: Anything with `__len__` and `__getitem__`; or a stream, as an `IterableDataset` is.
         batch_size: With None, samples come one by one, not stacked.
@@ -39,9 +42,7 @@ class DataLoader:
         num_workers: Fetch batches ahead in so many processes. There, tenplug's, NumPy's and
             Python's default generators get a new seed for each batch, derived from `generator`, so
             the number of workers does not change the batches. For a stream, or with
-            `worker_init_fn`, they get one per worker and epoch. If the current device does not
-            survive `fork`, workers make their tensors on the CPU, and a batch's tensors there
-            are uploaded as it arrives.
+            `worker_init_fn`, they get one per worker and epoch.
         collate_fn: Makes a batch of a list of samples.
         pin_memory: Accepted as in PyTorch, and changes nothing: backends stage their own uploads.
         drop_last: Leave out a last batch that is smaller.

@@ -7,8 +7,6 @@ no lock that one could die holding, and a death shows as the end of that pipe.
 from __future__ import annotations
 
 import contextlib
-import functools
-import io
 import itertools
 import multiprocessing
 import os
@@ -52,9 +50,9 @@ class Pool:
         start: Any = (
             method if isinstance(method, BaseContext) else multiprocessing.get_context(method)
         )
-        current = _device.device()
-        device = current if current._backend.hal.fork_safe else _device.device("cpu")
-        self._moves = {device: current}
+        device = _device.device()
+        if not device._backend.hal.fork_safe:
+            _device.device("cpu")  # Loaded once here, and not by each worker.
         self._members: list[Member] = []
         self._owner = os.getpid()
         self.close = weakref.finalize(self, _stop, self._members, self._owner)
@@ -88,7 +86,7 @@ class Pool:
             ask(turn % count)
         while waiting:
             message = self._answer(number := waiting.popleft(), timeout)
-            answer = _Arrival(message, self._moves).load()
+            answer = pickle.loads(message)
             if isinstance(answer, Failure):
                 raise answer.error()
             if not isinstance(answer, Exhausted):
@@ -112,23 +110,6 @@ class Pool:
             f"DataLoader: a worker process died: worker {number} {_fate(process.exitcode)}. With"
             " num_workers=0, a crash in the dataset shows in this process."
         )
-
-
-class _Arrival(pickle.Unpickler):
-    """Puts the tensors of a batch on the device for which the worker had to use the CPU."""
-
-    def __init__(self, message: bytes, moves: dict[_device.Device, _device.Device]) -> None:
-        super().__init__(io.BytesIO(message))
-        self._moves = moves
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return functools.partial(_moved, self._moves) if found is _device.device else found
-
-
-def _moved(moves: dict[_device.Device, _device.Device], name: str, index: int) -> _device.Device:
-    device = _device.device(name, index)
-    return moves.get(device, device)
 
 
 def _fate(code: int | None) -> str:

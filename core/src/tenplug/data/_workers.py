@@ -19,6 +19,7 @@ import numpy as np
 from tenplug import ops
 from tenplug.data import _fetching
 from tenplug.data._datasets import is_stream
+from tenplug.data._deputy import usable_in_a_worker
 from tenplug.data._fetching import Fetcher, WorkerInfo
 from tenplug.hal import _context, _device
 
@@ -83,8 +84,9 @@ class Worker:
         """Answer tasks until the parent sends an empty message, or ends."""
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops us.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A handler of the parent's is not for us.
-        self.device._hal.set_num_threads(1)
-        _context.assign("device", self.device)
+        device = usable_in_a_worker(self.device)
+        device._hal.set_num_threads(1)
+        _context.assign("device", device)
         _context.assign("streams", {})
         for field in ("observer", "autocast"):
             _context.assign(field, None)

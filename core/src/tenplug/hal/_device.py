@@ -55,6 +55,11 @@ class Device(DeviceId):
         self._open()
         return self._backend.hal
 
+    @property
+    def _is_host(self) -> bool:
+        """Whether this is where tensors that share an array's memory belong."""
+        return self._backend.hal.host_memory
+
     def _stream(self) -> NativeStream:
         """Return the stream that work goes to in this thread or task."""
         default = self._open()
@@ -122,8 +127,13 @@ def device_of(backend: loader.Backend, index: int) -> Device:
     found = _devices.get((backend, index))
     if found is None:
         check_index(backend.name, index, len(backend.devices))
-        found = _devices.setdefault((backend, index), Device(backend, index))
+        found = register(Device(backend, index))
     return found
+
+
+def register(new: Device) -> Device:
+    """Return the one object for a device, which is `new` unless there was one already."""
+    return _devices.setdefault((new._backend, new.index), new)
 
 
 def check_index(name: str, index: int, count: int) -> None:

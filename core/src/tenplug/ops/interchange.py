@@ -17,7 +17,7 @@ from tenplug.tensor.tensor import Tensor
 
 def _host_device() -> Device:
     current = _device.device()
-    return current if current._backend.hal.host_memory else _device.device("cpu")
+    return current if current._is_host else _device.device("cpu")
 
 
 def _imported(
