@@ -29,6 +29,7 @@ from tenplug.tensor.grad_mode import no_grad
 from tenplug.tensor.memory import dense_spec, storage_of
 from tenplug.tensor.plan import Plan
 from tenplug.tensor.rules import axis_of
+from tenplug.tensor.tracing import refusal
 
 Dynamic = Mapping[str | int, Mapping[int, str | None]]
 
@@ -36,6 +37,9 @@ Dynamic = Mapping[str | int, Mapping[int, str | None]]
 class _ExportTracer(Tracer):
     def layouts(self, plan: Plan, args: Sequence[Any]) -> list[Spec | None]:
         return plan.outputs  # The file is for every backend, so none is asked.
+
+    def call(self, name: str, function: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+        raise refusal(f"export: a file cannot hold {name}", "Call it outside the model.")
 
 
 def export(

@@ -8,17 +8,22 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, cast
 
+import numpy as np
+
 from tenplug.compiler._arguments import traced_spec
 from tenplug.compiler._gradients import Gradients
 from tenplug.compiler._recording import Cell, Recording, TracedHandle
 from tenplug.compiler.passes.repeats import FORGET
+from tenplug.hal import _device
 from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.ops import Tensor
 from tenplug.ops.views import STEPS
 from tenplug.plugin import DType, NativeStream, Node, Span, Spec, Value
+from tenplug.plugin._dtypes import uint8
 from tenplug.plugin._errors import CompileError
 from tenplug.plugin._spec import Shape
+from tenplug.runtime._nodes import CALL
 from tenplug.runtime._shadow import on, recording, shadow_of, stand_in
 from tenplug.tensor import host
 from tenplug.tensor.grad_mode import Scope
@@ -76,6 +81,7 @@ class Tracer:
         self._placeholders: dict[Cell, Tensor] = {}
         self._histories: dict[Tensor, Any] = {}
         self._plans: dict[tuple[Op, Hashable], Plan] = {}
+        self._turn: Tensor | None = None
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -250,6 +256,20 @@ class Tracer:
         with Scope("tracer", None):
             constant = host.upload(array, x.dtype, x.device)
         self._write(x, self.read(constant))
+
+    def call(self, name: str, function: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+        # Each call overwrites one byte from outside, so no pass drops, merges or reorders them.
+        if self._turn is None:
+            device = tensors[0].device if tensors else self.device or _device.device()
+            with Scope("tracer", None):
+                self._turn = host.upload(np.zeros((), np.uint8), uint8, device)
+        written = self._turn, *tensors
+        inputs = tuple(map(self.read, written))
+        outputs = tuple([Value(x.shape, x.dtype) for x in written])
+        attrs = {"name": name, "function": function}
+        self.recording.nodes.append(Node(CALL, inputs, outputs, attrs=attrs))
+        for x, value in zip(written, outputs, strict=True):
+            self._write(x, value)
 
     def forget(self) -> None:
         self.recording.nodes.append(FORGET)

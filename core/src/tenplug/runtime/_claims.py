@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from tenplug.plugin import Graph, Graphs, Node, Value
-from tenplug.runtime._nodes import fused
+from tenplug.runtime._nodes import CALL, fused
 
 
 def partition(graph: Graph, graphs: Graphs) -> Graph:
@@ -35,6 +35,5 @@ def partition(graph: Graph, graphs: Graphs) -> Graph:
 
 
 def _claimed(graphs: Graphs, node: Node) -> bool:
-    return all(0 not in value.shape for value in (*node.reads, *node.results)) and graphs.claims(
-        node
-    )
+    filled = all(0 not in value.shape for value in (*node.reads, *node.results))
+    return filled and node.op != CALL and graphs.claims(node)

@@ -18,8 +18,17 @@ from tenplug.plugin._dtypes import uint8
 from tenplug.plugin._errors import ShapeError
 from tenplug.runtime import _nodes
 from tenplug.runtime._claims import partition
-from tenplug.runtime._nodes import OPS, PRODUCTS, fused, is_elementwise
-from tenplug.runtime._shadow import Block, Command, on, recorded, recording, shadow_of, stand_in
+from tenplug.runtime._nodes import CALL, OPS, PRODUCTS, fused, is_elementwise
+from tenplug.runtime._shadow import (
+    Block,
+    Command,
+    called,
+    on,
+    recorded,
+    recording,
+    shadow_of,
+    stand_in,
+)
 from tenplug.tensor.memory import (
     Storage,
     dense_spec,
@@ -105,6 +114,8 @@ class _Lowering:
             self._fused(node)
         elif node.op == "write":
             self._write(node)
+        elif node.op == CALL:
+            self._call(node)
         elif not (packable and self._offer(fused([node], node.results))):
             self._op(node)
         self._hold(node.results)
@@ -176,6 +187,16 @@ class _Lowering:
             base = self._copy(base, self._new(node.out, base._spec.order))
         _nodes.write(base, value, node.attrs["path"])
         self.tensors[node.out] = base
+
+    def _call(self, node: Node) -> None:
+        operands: dict[Storage, Tensor] = {}
+        for value in node.inputs:
+            x = self.tensors[value]
+            if not self._free(value, self.position) or storage_of(x) in operands:
+                x = self._copy(x, self._new(value))
+            operands[storage_of(x)] = x
+        called(node.attrs["name"], node.attrs["function"], list(operands.values()), self.device)
+        self.tensors.update(zip(node.results, operands.values(), strict=True))
 
     def _copy(self, source: Tensor, target: Tensor) -> Tensor:
         """Copy outside the graph. A backend with no kernel for that may still claim the node."""

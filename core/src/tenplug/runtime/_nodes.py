@@ -14,6 +14,7 @@ from tenplug.plugin import Graph, Node, Value
 from tenplug.tensor.memory import dense_spec, empty, storage_of
 from tenplug.tensor.op import ALL_OPS, Op
 from tenplug.tensor.tape import ViewStep
+from tenplug.tensor.tracing import call_with_values
 from tenplug.tensor.writes import assign
 
 OPS: dict[str, Op] = {op.name: op for op in reversed(ALL_OPS)}
@@ -21,6 +22,10 @@ OPS: dict[str, Op] = {op.name: op for op in reversed(ALL_OPS)}
 
 PRODUCTS = ("matmul", "linear", "conv2d")
 """The ops that can take an epilogue. The second input of each is its weight."""
+
+CALL = "call"
+"""The op for `call_with_values`, which no backend or file sees. Its outputs are its inputs as
+`function` leaves them, but the first of them only keeps such nodes in order."""
 
 Path = Sequence[tuple[str, Mapping[str, Any]]]
 
@@ -95,6 +100,9 @@ def evaluate(nodes: Iterable[Node], tensors: dict[Value, Tensor], device: Device
             results = [view_step(node.op, node.attrs).forward(tensors[node.inputs[0]])]
         elif node.op == "empty":
             results = [empty(dense_spec(node.out.shape, node.out.dtype, device), device._stream())]
+        elif node.op == CALL:
+            results = [ops.copies.COPY(tensors[each]) for each in node.inputs]
+            call_with_values(node.attrs["name"], node.attrs["function"], results[1:])
         elif node.op == "write":
             base, value = (tensors[each] for each in node.inputs)
             results = [ops.copies.COPY(base)]

@@ -50,8 +50,8 @@ class Command(NamedTuple):
     Attributes:
         first_output: The position of the first argument that it writes to.
         key: Equal for commands that compute the same from the same arguments.
-        route: "native" for a launch of the backend's. The core's own, "host" and "upload", take
-            a `Location` in place of each handle.
+        route: "native" for a launch of the backend's. The core's own, "host", "upload" and
+            "call", take a `Location` in place of each handle.
     """
 
     name: str
@@ -176,17 +176,28 @@ def _outline(real: Device, x: Any) -> Any:
     return on(real, x._spec) if isinstance(x, Tensor) else x
 
 
-def _on_host(op: Op, outline: Sequence[Any], count: int) -> Callable[..., None]:
-    def tensor_at(spec: Spec, location: Location) -> Tensor:
-        x, offset = location
-        return tensor_over(handle_at(location), spec, storage_of(x), x._offset + offset)
+def _tensor_at(spec: Spec, location: Location) -> Tensor:
+    x, offset = location
+    return tensor_over(handle_at(location), spec, storage_of(x), x._offset + offset)
 
+
+def _on_host(op: Op, outline: Sequence[Any], count: int) -> Callable[..., None]:
     def launch(stream: NativeStream, *locations: Location) -> None:
         places = iter(locations)
-        args = [tensor_at(each, next(places)) if type(each) is Spec else each for each in outline]
+        args = [_tensor_at(each, next(places)) if type(each) is Spec else each for each in outline]
         op.run(args[:count], tuple(args[count:]))
 
     return launch
+
+
+def called(name: str, function: Callable[..., None], tensors: list[Tensor], real: Device) -> None:
+    """Write down a `CALL` node, which reads and writes these shadow tensors."""
+    specs, spots = [on(real, x._spec) for x in tensors], [x._handle for x in tensors]
+
+    def launch(stream: NativeStream, *locations: Location) -> None:
+        function(*map(_tensor_at, specs[1:], locations[1:]))
+
+    _write_down(Command(name, launch, (*spots, *spots), len(spots), launch, "call"))
 
 
 @contextlib.contextmanager

@@ -45,6 +45,9 @@ class Tracer(Protocol):
     def upload(self, x: Tensor, array: Array) -> None:
         """Record what `host.write` would do."""
 
+    def call(self, name: str, function: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+        """Record what `call_with_values` would do."""
+
     def tracking(self, base: Tensor) -> None:
         """Take note that autograd is about to give `base` a new history, for a write."""
 
@@ -68,6 +71,18 @@ class Tracer(Protocol):
 
     def forget(self) -> None:
         """Keep later ops from reusing the results of earlier ones, which are meant to be freed."""
+
+
+def call_with_values(name: str, function: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+    """Do `function(*tensors)`, which may read them on the host and overwrite them.
+
+    A trace does not call it, but each replay does: always, and in order with the other such calls.
+    Telling autograd of a write, by the storage's version, is the caller's job.
+    """
+    if (tracer := current().tracer) is None:
+        function(*tensors)
+    else:
+        tracer.call(name, function, tensors)
 
 
 def refusal(problem: str, fix: str) -> CompileError:
