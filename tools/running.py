@@ -33,7 +33,17 @@ IN_OTHER_SESSIONS = (
     "distributions",
     *(f"models/test_{name}.py" for name in ("gpt2", "resnet", "smollm2")),
 )
-NEED_THE_CPU_PLUGIN = "cpu", "models/test_minilm.py"
+NEED_THE_CPU_PLUGIN = "cpu", "distributed/test_processes.py", "models/test_minilm.py"
+# A few, since the stand-in for a GPU compiles each kernel with g++.
+ON_TWO_RANKS = tuple(
+    f"tests/distributed/test_jobs.py::test_on_several_ranks[2-{case}]"
+    for case in (
+        "each_rank_has_its_place_and_its_device_in_every_thread",
+        "broadcast_and_gather_keep_every_bit",
+        "compiled_collectives_run_at_every_call",
+        "a_parameter_unused_on_some_ranks_is_averaged_and_on_all_keeps_none",
+    )
+)
 CONFORMANCE = "tests/testing/test_conformance.py"
 CHOOSE_THEIR_OWN_BACKEND = (
     *("contract_1", "frameworks", "loader", "plugin", "scaffold"),
@@ -64,6 +74,7 @@ SAME_IN_EVERY_INSTRUCTION_SET = "allocator", "borrowing", "out_of_memory", "stre
 def run_tests(session: nox.Session, backend: str, *options: str, leaving: tuple = ()) -> None:
     """Run every test that can tell this backend from the others."""
     install_wheels(session, *([CORE, CPU] if backend == "cpu" else [CORE]))
+    install_extra(session, "mpi")
     left_out = [*IN_OTHER_SESSIONS, *leaving]
     if backend != "cpu":
         left_out += [*NEED_THE_CPU_PLUGIN, *CHOOSE_THEIR_OWN_BACKEND]
@@ -78,8 +89,9 @@ def run_cuda_tests(session: nox.Session, *options: str) -> None:
     if CUDA not in NATIVE_PLUGINS:
         session.skip("The CUDA plugin builds only on Linux.")
     install_extra(session, "cuda", CPU, CUDA, flags=group("cuda-standin"))
+    install_extra(session, "mpi")
     standin = () if Path("/dev/nvidiactl").exists() else ("python", "tests/cuda/standin", "--")
-    arguments = *ON_ALL_CORES, *options, *(session.posargs or ["tests/cuda"])
+    arguments = *ON_ALL_CORES, *options, *(session.posargs or ["tests/cuda", *ON_TWO_RANKS])
     session.run(*standin, *PYTEST, *arguments, env={"TENPLUG_BACKEND": "cuda"})
 
 

@@ -18,6 +18,7 @@ _SUBMODULES = (
     "amp",
     "autograd",
     "data",
+    "distributed",
     "fft",
     "hal",
     "linalg",
@@ -41,8 +42,8 @@ _NAMES_IN = {
     ),
     "plugin._errors": (
         "AutogradError AxisError BackendError BackendWarning CheckpointError CompileError "
-        "DeviceError DTypeError FallbackError FallbackWarning ModelFileError RetraceWarning "
-        "SettingsError ShapeError StateDictError TenplugError UnknownBackendError"
+        "DeviceError DistributedError DTypeError FallbackError FallbackWarning ModelFileError "
+        "RetraceWarning SettingsError ShapeError StateDictError TenplugError UnknownBackendError"
     ),
     "ops": "Tensor",
     "ops.activations": "relu sigmoid",

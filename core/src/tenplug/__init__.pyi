@@ -1,4 +1,4 @@
-from tenplug import amp, autograd, data, fft, hal, linalg, nn, optim, random, runtime
+from tenplug import amp, autograd, data, distributed, fft, hal, linalg, nn, optim, random, runtime
 from tenplug._graph_mode import compile, export
 from tenplug.amp import autocast
 from tenplug.autograd._transforms import grad, value_and_grad
@@ -191,6 +191,7 @@ from tenplug.plugin._errors import (
     CheckpointError,
     CompileError,
     DeviceError,
+    DistributedError,
     DTypeError,
     FallbackError,
     FallbackWarning,
@@ -237,6 +238,7 @@ __all__ = [
     "DTypeError",
     "Device",
     "DeviceError",
+    "DistributedError",
     "FallbackError",
     "FallbackWarning",
     "ModelFileError",
@@ -310,6 +312,7 @@ __all__ = [
     "diagonal",
     "diff",
     "dispatch_cache_info",
+    "distributed",
     "divide",
     "e",
     "einsum",

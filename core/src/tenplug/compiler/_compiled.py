@@ -27,6 +27,7 @@ from tenplug.loader._wording import warn
 from tenplug.nn import Module
 from tenplug.ops import Tensor
 from tenplug.plugin._errors import CompileError, RetraceWarning
+from tenplug.tensor import followers
 from tenplug.tensor.backward import inspector
 from tenplug.tensor.modes import numeric_modes
 from tenplug.tensor.tape import clock
@@ -128,7 +129,7 @@ class Compiled:
             return cause
         (args, kwargs, _), (old_args, old_kwargs, _) = key, self._latest[0]
         changed = difference(old_args, args, "args") or difference(old_kwargs, kwargs, "kwargs")
-        return changed or "the gradient mode, autocast, default device or numeric mode has changed"
+        return changed or "a scope, such as no_grad, autocast or a numeric mode, has changed"
 
     def _missed(self, cause: str) -> None:
         self._misses.append(self._calls)
@@ -247,7 +248,7 @@ class Compiled:
 def _keyed(args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
     tensors: dict[Tensor, int] = {}
     context = current()
-    modes = context.grad, context.autocast, _device.device(), numeric_modes()
+    modes = context.grad, context.autocast, _device.device(), numeric_modes(), followers.active()
     return (key_of(args, tensors), key_of(kwargs, tensors) if kwargs else _NONE, modes), [*tensors]
 
 

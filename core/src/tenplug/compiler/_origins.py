@@ -23,7 +23,7 @@ MISSING = object()
 
 PACKAGE, _STANDARD = (os.path.dirname(m.__file__ or "") + os.sep for m in (tenplug, os))  # noqa: PTH120
 _IMMUTABLE = 1 << 8  # The flag of a class that is written in C.
-_MODELS = ("nn", "optim", "amp", "autograd")
+_MODELS = ("nn", "optim", "amp", "autograd", "distributed")
 
 
 @functools.cache

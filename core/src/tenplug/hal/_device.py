@@ -89,6 +89,9 @@ DeviceLike = Device | str | None
 _devices: dict[tuple[loader.Backend, int], Device] = {}
 _lock = ForkSafeLock()
 
+preferred: int | None = None
+"""Which device of a backend this process means when it names none; see `prefer`."""
+
 after_fork_loss: list[Callable[[], None]] = []
 """Called in a forked child that has lost a device, to drop what was prepared for it."""
 
@@ -98,12 +101,12 @@ def device(name: DeviceLike = None, index: int | None = None) -> Device:
 
     A named device works or raises: it never fails over. Used in a `with` statement, the result
     is where new tensors go, in this thread or asyncio task, and what its backend's name stands
-    for without an index. Elsewhere that is device 0.
+    for without an index. Elsewhere that is device 0, or after `tp.distributed.init` this rank's.
     """
     if index is not None and (not isinstance(index, int) or isinstance(index, bool)):
         raise TypeError(f"device: the index must be an int, not {index!r}.")
     if name is None:
-        name = _context.current().device or device_of(loader.selected(), 0)
+        name = _context.current().device or _default_of(loader.selected())
     if isinstance(name, Device):
         return name if index is None else device_of(name._backend, index)
     if not isinstance(name, str):
@@ -119,7 +122,22 @@ def device(name: DeviceLike = None, index: int | None = None) -> Device:
     found, scoped = loader.load(backend), _context.current().device
     if index is None and scoped is not None and scoped._backend is found:
         return scoped
-    return device_of(found, index or 0)
+    return _default_of(found) if index is None else device_of(found, index)
+
+
+def prefer(index: int) -> None:
+    """Make a device the default one of each backend, in all threads. The count wraps round."""
+    global preferred
+    preferred = index
+
+
+def default_index(count: int) -> int:
+    """Return which of a backend's `count` devices is meant where no scope says."""
+    return preferred % count if preferred and count else 0
+
+
+def _default_of(backend: loader.Backend) -> Device:
+    return device_of(backend, default_index(len(backend.devices)) if preferred else 0)
 
 
 def device_of(backend: loader.Backend, index: int) -> Device:

@@ -11,10 +11,13 @@ from types import SimpleNamespace
 
 from tenplug import loader
 from tenplug.hal import _context
-from tenplug.hal._device import Device, check_index, device, opened
+from tenplug.hal._device import Device, check_index, default_index, device, opened
 from tenplug.loader._wording import sentences
 from tenplug.plugin import DeviceInfo, Memory
 from tenplug.plugin._errors import BackendError, DeviceError
+
+threads_were_set = False
+"""Whether `set_num_threads` has been called, so that no default may replace its count."""
 
 
 class DeviceProperties(SimpleNamespace):
@@ -38,10 +41,11 @@ def _status(device_target: str | None, *, as_device: bool = False) -> loader.Bac
 
 
 def _index(status: loader.BackendStatus, device_id: int | None) -> int:
-    """Return the id of a device that exists; by default the current one, or else the first."""
+    """Return the id of a device that exists; by default the current one, or else the default."""
     if device_id is None:
         scoped = _context.current().device
-        device_id = scoped.index if scoped and scoped.type == status.name else 0
+        default = default_index(len(status.devices))
+        device_id = scoped.index if scoped and scoped.type == status.name else default
     try:
         check_index(status.name, device_id, len(status.devices))
     except ValueError as error:
@@ -150,12 +154,14 @@ def get_arch_list(device_target: str | None = None) -> list[str]:
 
 def set_num_threads(count: int, /) -> None:
     """Limit the host threads that the CPU backend's kernels use, and the current backend's."""
+    global threads_were_set
     if not isinstance(count, int) or isinstance(count, bool):
         raise TypeError(f"set_num_threads: the count must be an int, not {count!r}.")
     if count < 1:
         raise ValueError(f"set_num_threads: the count must be at least 1, not {count}.")
     for backend in {device()._backend, _host_backend()}:
         backend.hal.set_num_threads(count)
+    threads_were_set = True
 
 
 def get_num_threads() -> int:

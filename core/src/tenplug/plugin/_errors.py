@@ -33,6 +33,10 @@ class CompileError(TenplugError, RuntimeError):
     """A function that cannot be compiled or exported, or no compiler to do it."""
 
 
+class DistributedError(TenplugError, RuntimeError):
+    """Processes that cannot join their job, or that disagree about what to do together."""
+
+
 class CheckpointError(TenplugError, ValueError):
     """A file that is not a whole, valid checkpoint."""
 

@@ -13,6 +13,7 @@ from tenplug.hal import _context
 from tenplug.hal._lock import ForkSafeLock
 from tenplug.plugin import Spec
 from tenplug.plugin._errors import AutogradError, DeviceError, ShapeError
+from tenplug.tensor import followers
 from tenplug.tensor.grad_mode import Scope
 from tenplug.tensor.hooks import Hooked, Hooks, retaining
 from tenplug.tensor.memory import detach, storage_of
@@ -285,10 +286,13 @@ def backward(
     retain = create_graph if retain_graph is None else retain_graph
     walk = Pass(retain, create_graph, within, named)
     grads = walk.run(roots)
+    reached = set(grads) if followers.living else None
     with _accumulating.held:
         while grads:
             edge, grad = grads.popitem()
             _accumulate(walk, edge if isinstance(edge, Leaf) else named[edge]._own_leaf(), grad)
+    if reached:
+        followers.tell(reached)
 
 
 def accumulate(grads: Iterable[tuple[Leaf, Tensor]]) -> None:
