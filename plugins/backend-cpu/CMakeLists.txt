@@ -49,7 +49,8 @@ add_library(portable OBJECT
 target_link_libraries(portable PRIVATE pybind11::headers Python::Module)
 # Each module holds a copy of all this, so what runs only while a kernel is prepared is kept small.
 set_source_files_properties(
-  csrc/python/kernels.cpp csrc/python/module.cpp csrc/layout/layout.cpp csrc/ops/convolution.cpp
+  csrc/python/kernels.cpp csrc/python/module.cpp csrc/layout/layout.cpp csrc/layout/reach.cpp
+  csrc/ops/convolution.cpp csrc/ops/convolution_operands.cpp csrc/ops/direct_convolution.cpp
   csrc/ops/multiplication.cpp csrc/ops/staging.cpp PROPERTIES COMPILE_OPTIONS -Os)
 set_source_files_properties(csrc/python/hal.cpp csrc/layout/nest.cpp csrc/ops/chain.cpp
   csrc/ops/elementwise.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -1,249 +1,141 @@
 #include "ops/convolution.h"
 
-#include <cstring>
-#include <numeric>
-
-#include "ops/map.h"
-#include "runtime/pool.h"
-#include "simd/gemm.h"
+#include "ops/convolution_operands.h"
+#include "ops/direct_convolution.h"
+#include "runtime/memory.h"
+#include "simd/depthwise.h"
+#include "simd/winograd.h"
 
 namespace tenplug::cpu {
 namespace {
 
-// Weights are (O, C, KH, KW). The product's columns must be contiguous: O forward, C backward.
-const std::vector<int> kOutputsLast = {1, 2, 3, 0};
-const std::vector<int> kInputsLast = {0, 2, 3, 1};
+constexpr Multiplication::Positions kWithoutBias = {0, 1, -1, 2};
 
-bool same_places(const Layout& a, const Layout& b) {
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
+const float* floats(const char* bytes) { return reinterpret_cast<const float*>(bytes); }
+float* floats(char* bytes) { return reinterpret_cast<float*>(bytes); }
+
+bool is_depthwise(const Layout& weight, int64_t groups) {
+  return groups > 1 && weight.shape[0] == groups && weight.shape[1] == 1;
 }
 
-// Makes a channels-last copy of a batch inside a border of zeros, unless it is one already.
-class Bordered {
- public:
-  Bordered(const Layout& source, Pair before, Pair after)
-      : inner_(source.shape),
-        outer_(inner_.count, inner_.channels, before[0] + inner_.height + after[0],
-               before[1] + inner_.width + after[1]),
-        before_(before),
-        itemsize_(source.itemsize()),
-        needed_(outer_.size() != inner_.size() ||
-                !same_places(source, inner_.layout(source.dtype))),
-        copy_(
-            Map::copy(source, {source.dtype, source.shape, outer_.layout(source.dtype).strides})) {}
-
-  const Images& images() const { return outer_; }
-  int64_t bytes() const { return needed_ ? outer_.size() * itemsize_ : 0; }
-
-  char* fill(char* source, char* memory) const {
-    if (!needed_) return source;
-    if (outer_.size() != inner_.size()) clear_border(memory);
-    copy_.run(source, memory + outer_.offset(0, before_[0], before_[1]) * itemsize_);
-    return memory;
-  }
-
- private:
-  void clear_border(char* data) const {
-    parallel_for(outer_.count, outer_.size(), [&](int64_t begin, int64_t end) {
-      // The border is all that lies between the end of one inner row and the start of the next.
-      int64_t from = outer_.offset(begin, 0, 0);
-      const auto clear_up_to = [&](int64_t to) {
-        std::memset(data + from * itemsize_, 0, (to - from) * itemsize_);
-      };
-      for (int64_t image = begin; image < end; ++image) {
-        for (int64_t y = 0; y < inner_.height; ++y) {
-          const int64_t row = outer_.offset(image, before_[0] + y, before_[1]);
-          clear_up_to(row);
-          from = row + inner_.row_stride();
-        }
-      }
-      clear_up_to(outer_.offset(end, 0, 0));
-    });
-  }
-
-  Images inner_, outer_;
-  Pair before_;
-  int itemsize_;
-  bool needed_;
-  Map copy_;
-};
-
-// The pixels of `images` at which a `grid` of windows starts, `stride` apart.
-Axis pixels(const Images& images, Pair grid, Pair stride) {
-  return Axis::nested({images.count, images.image_stride()},
-                      {grid[0], stride[0] * images.row_stride()},
-                      {grid[1], stride[1] * images.channels});
+// `in` and `out` are the images of the forward op.
+Depthwise depthwise(const Layout& in, const Layout& out, const Window& window, bool backward) {
+  const auto reach = [&](int axis) {
+    return (backward ? Reach::backward : Reach::forward)(window, axis, in.shape[2 + axis],
+                                                         out.shape[2 + axis]);
+  };
+  const Images source((backward ? out : in).shape), result((backward ? in : out).shape);
+  return {in.dtype, source, result, window.kernel, reach(0), reach(1)};
 }
 
-// The elements of one window, `channels` at each tap.
-Axis patch(const Images& images, Pair taps, Pair step, int64_t channels) {
-  return Axis::nested({taps[0], step[0] * images.row_stride()},
-                      {taps[1], step[1] * images.channels}, {channels, 1});
+Multiplication by_depthwise(const Depthwise& method, const Layout& source, const Layout& weight) {
+  const int64_t taps = method.kernel[0] * method.kernel[1];
+  const Images& result = method.result;
+  const auto run = [method](const Product&, DType, auto... operands) {
+    method.convolve(operands...);
+  };
+  return {
+      // Only its size matters: one matrix-vector product for each channel.
+      .product = {Axis(result.size(), 1), Axis(taps, 1), Axis(taps, 1), {}, {}},
+      .dtype = method.dtype,
+      .a = Bordered(source).arrangement(),
+      .b = rearranged(weight, taps_first(weight)),
+      .algorithm = {"depthwise", run},
+  };
 }
 
-// The elements of one filter, in the order of `patch`.
-Axis filter(const Layout& weight) {
-  const auto step = [&](int axis) { return Axis::Step{weight.shape[axis], weight.strides[axis]}; };
-  return Axis::nested(step(2), step(3), step(1));
+std::optional<winograd::Geometry> winograd_geometry(const Layout& source, const Layout& result,
+                                                    Pair padding,
+                                                    const ConvolutionOptions& options) {
+  const auto& [window, groups, allowed] = options;
+  const winograd::Geometry geometry = {Images(source.shape), Images(result.shape), padding};
+  const bool applies = source.dtype == DType::kFloat32 && groups == 1 &&
+                       window.kernel == Pair{3, 3} && window.stride == Pair{1, 1} &&
+                       window.dilation == Pair{1, 1};
+  if (!allowed || !applies || !winograd::pays(geometry)) return std::nullopt;
+  return geometry;
 }
 
-// Repeats a product for each group, moving its operands by these numbers of elements.
-Nest each_group(DType dtype, int64_t groups, const Extents& steps) {
-  std::vector<Layout> operands;
-  for (const int64_t step : steps) operands.push_back({dtype, {groups}, {step}});
-  return Nest({groups}, operands);
+// The filters are those of the layout `filters` that starts `first` elements into the weight.
+Multiplication by_winograd(const winograd::Geometry& geometry, const Layout& source,
+                           const Layout& filters, int64_t first) {
+  const auto step = [&](int axis) {
+    return Axis::Step{filters.shape[axis], filters.strides[axis]};
+  };
+  const Axis depth = Axis::nested(step(1), step(2), step(3));
+  const Images& result = geometry.out;
+  const auto run = [=](const Product& product, DType, const char* a, const char* b,
+                       const char* bias, char* c, const Finished* finished) {
+    winograd::convolve(geometry, product, floats(a), floats(b) + first, floats(bias), floats(c),
+                       finished);
+  };
+  return {
+      // A and C only have their sizes.
+      .product = {Axis(result.size() / result.channels, 1),
+                  depth,
+                  depth,
+                  Axis(result.channels, filters.strides[0]),
+                  {}},
+      .dtype = DType::kFloat32,
+      .a = Bordered(source).arrangement(),
+      .algorithm = {"winograd", run},
+  };
 }
-
-// Along one axis, the input pixels `first`, `first + stride`, ... are reached by the same taps, so
-// their gradient is a dense convolution of the output's. Zeros are never multiplied.
-struct Phase {
-  int64_t first, pixels;
-  int64_t first_tap, tap_step, taps = 0;
-  int64_t first_source = 0, source_step;  // Where in the output's gradient the taps read.
-
-  Phase(const Window& window, int axis, int64_t extent, int64_t first) : first(first) {
-    const int64_t stride = window.stride[axis], dilation = window.dilation[axis];
-    const int64_t kernel = window.kernel[axis], common = std::gcd(stride, dilation);
-    const auto reach = [&](int64_t tap) { return first + window.padding[axis] - tap * dilation; };
-    pixels = ceil_div(extent - first, stride);
-    tap_step = stride / common;
-    source_step = -dilation / common;
-    first_tap = 0;
-    while (first_tap < kernel && reach(first_tap) % stride != 0) ++first_tap;
-    if (first_tap == kernel) return;
-    taps = ceil_div(kernel - first_tap, tap_step);
-    first_source = reach(first_tap) / stride;
-  }
-};
 
 }  // namespace
 
 Multiplication conv2d(const Layout& x, const Layout& weight, const Layout& out,
                       const ConvolutionOptions& options) {
-  const auto& [window, groups, winograd] = options;
-  const DType dtype = x.dtype;
-  const Images result(out.shape);
-  const int64_t inputs = weight.shape[1], outputs = weight.shape[0] / groups;
-  const Bordered padded(x, window.padding, window.padding);
-  // A pointwise filter is a plain matrix, which the product packs in any layout.
-  const bool pointwise = window.kernel == Pair{1, 1};
-  const Layout filters = pointwise ? weight : Layout::dense(dtype, weight.shape, kOutputsLast);
-  const Map arrange = Map::copy(weight, filters);
-  const Product p = {
-      .a_rows = pixels(padded.images(), {result.height, result.width}, window.stride),
-      .a_depth = patch(padded.images(), window.kernel, window.dilation, inputs),
-      .b_depth = filter(filters),
-      .b_columns = Axis(outputs, filters.strides[0]),
-      .c_rows = pixels(result, {result.height, result.width}, {1, 1}),
-      .batch = each_group(dtype, groups, {inputs, outputs * filters.strides[0], outputs, outputs}),
-  };
-  return {
-      .product = p,
-      .dtype = dtype,
-      .a = {padded.bytes(), [=](char* from, char* to) { padded.fill(from, to); }},
-      .b = {pointwise ? 0 : filters.bytes(), [=](char* from, char* to) { arrange.run(from, to); }},
-  };
-}
-
-Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,
-                              const ConvolutionOptions& options) {
-  const auto& [window, groups, winograd] = options;
-  const DType dtype = x.dtype;
-  const int64_t inputs = out.shape[1], outputs = out.shape[0] / groups;
-  const Pair grid = {grad.shape[2], grad.shape[3]};
-  const Bordered padded(x, window.padding, window.padding), dense(grad, {}, {});
-  const Layout filters = Layout::dense(dtype, out.shape, kOutputsLast);
-  const Map arrange = Map::copy(filters, out);
-  const Product p = {
-      .a_rows = patch(padded.images(), window.kernel, window.dilation, inputs),
-      .a_depth = pixels(padded.images(), grid, window.stride),
-      .b_depth = pixels(dense.images(), grid, {1, 1}),
-      .b_columns = Axis(outputs, 1),
-      .c_rows = filter(filters),
-      .batch = each_group(dtype, groups, {inputs, outputs, outputs}),
-  };
-  Scratch scratch(/*position=*/3);
-  const auto images = scratch.add(padded.bytes()), grads = scratch.add(dense.bytes()),
-             sums = scratch.add(filters.bytes());
-  const auto run = [=](Operands args) {
-    char* const* at = args.addresses;
-    multiply(p, dtype, padded.fill(at[1], images(args)), dense.fill(at[0], grads(args)), nullptr,
-             sums(args));
-    arrange.run(sums(args), at[2]);
-  };
-  return {p.work(), run, scratch.bytes()};
+  const Window& window = options.window;
+  if (is_depthwise(weight, options.groups)) {
+    return by_depthwise(depthwise(x, out, window, /*backward=*/false), x, weight);
+  }
+  if (const auto geometry = winograd_geometry(x, out, window.padding, options)) {
+    return by_winograd(*geometry, x, weight, 0);
+  }
+  return direct_conv2d(x, weight, out, window, options.groups);
 }
 
 Kernel conv2d_backward_input(const Layout& grad, const Layout& weight, const Layout& out,
                              const ConvolutionOptions& options) {
-  const auto& [window, groups, winograd] = options;
-  const DType dtype = grad.dtype;
-  const Images result(out.shape);
-  const int64_t inputs = weight.shape[1], outputs = weight.shape[0] / groups;
-
-  std::vector<Phase> phases[2];
-  Pair before = {}, after = {};
-  bool some_unreached = false;
-  for (int axis = 0; axis < 2; ++axis) {
-    const int64_t extent = out.shape[2 + axis];
-    for (int64_t first = 0; first < std::min(window.stride[axis], extent); ++first) {
-      const Phase phase(window, axis, extent, first);
-      some_unreached |= phase.taps == 0;
-      if (phase.taps == 0) continue;
-      before[axis] =
-          std::max(before[axis], -phase.first_source - (phase.taps - 1) * phase.source_step);
-      after[axis] = std::max(after[axis], phase.first_source + phase.pixels - grad.shape[2 + axis]);
-      phases[axis].push_back(phase);
-    }
+  const Window& window = options.window;
+  if (is_depthwise(weight, options.groups)) {
+    return by_depthwise(depthwise(out, grad, window, /*backward=*/true), grad, weight)
+        .kernel(kWithoutBias, std::nullopt);
   }
-  const Bordered padded(grad, before, after);
-  // With one input to each group, it is the groups that vectors lie along.
-  const Layout filters =
-      Layout::dense(dtype, weight.shape, inputs == 1 ? kOutputsLast : kInputsLast);
-  const Map arrange = Map::copy(weight, filters);
-
-  struct Piece {
-    Product product;
-    int64_t a, b, c;  // Offsets in bytes.
-  };
-  std::vector<Piece> pieces;
-  int64_t work = result.size();
-  for (const Phase& y : phases[0]) {
-    for (const Phase& x : phases[1]) {
-      const Extents& step = filters.strides;
-      const Product p = {
-          .a_rows = pixels(padded.images(), {y.pixels, x.pixels}, {1, 1}),
-          .a_depth =
-              patch(padded.images(), {y.taps, x.taps}, {y.source_step, x.source_step}, outputs),
-          .b_depth = Axis::nested({y.taps, y.tap_step * step[2]}, {x.taps, x.tap_step * step[3]},
-                                  {outputs, step[0]}),
-          .b_columns = Axis(inputs, 1),
-          .c_rows = pixels(result, {y.pixels, x.pixels}, window.stride),
-          .batch = each_group(dtype, groups, {outputs, outputs * step[0], inputs}),
-      };
-      const int64_t a =
-          padded.images().offset(0, before[0] + y.first_source, before[1] + x.first_source);
-      const int64_t b = y.first_tap * step[2] + x.first_tap * step[3];
-      const int64_t c = result.offset(0, y.first, x.first), itemsize = size_of(dtype);
-      pieces.push_back({p, a * itemsize, b * itemsize, c * itemsize});
-      work += p.work();
-    }
+  // At stride 1 it is a convolution, with the filters transposed and turned by half a turn.
+  const Pair padding = {2 - window.padding[0], 2 - window.padding[1]};
+  if (const auto geometry = winograd_geometry(grad, out, padding, options)) {
+    const auto& [dtype, size, step] = weight;
+    const Layout turned = {dtype, {size[1], size[0], 3, 3}, {step[1], step[0], -step[2], -step[3]}};
+    return by_winograd(*geometry, grad, turned, 2 * (step[2] + step[3]))
+        .kernel(kWithoutBias, std::nullopt);
   }
-  Scratch scratch(/*position=*/3);
-  const auto grads = scratch.add(padded.bytes()), arranged = scratch.add(filters.bytes());
-  const auto run = [=, out_bytes = out.bytes()](Operands args) {
-    char* const* at = args.addresses;
-    const char* source = padded.fill(at[0], grads(args));
-    arrange.run(at[1], arranged(args));
-    if (some_unreached) std::memset(at[2], 0, out_bytes);
-    for (const auto& [product, a, b, c] : pieces) {
-      multiply(product, dtype, source + a, arranged(args) + b, nullptr, at[2] + c);
-    }
+  return direct_conv2d_backward_input(grad, weight, out, window, options.groups);
+}
+
+Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,
+                              const ConvolutionOptions& options) {
+  const Window& window = options.window;
+  if (is_depthwise(out, options.groups)) {
+    const Depthwise method = depthwise(x, grad, window, /*backward=*/false);
+    const auto sum = [method](auto... operands) { method.filter_gradient(operands...); };
+    return weight_gradient(Bordered(grad), Bordered(x), out, method.work(), sum);
+  }
+  const auto geometry = winograd_geometry(x, grad, window.padding, options);
+  if (!geometry) return direct_conv2d_backward_weight(grad, x, out, window, options.groups);
+
+  const DType dtype = out.dtype;
+  const Kernel direct =
+      direct_conv2d_backward_weight(geometry->out.layout(dtype), geometry->in.layout(dtype),
+                                    taps_first(out), window, /*groups=*/1);
+  const auto sum = [direct, geometry = *geometry](char* x, char* grad, char* sums) {
+    if (winograd::filter_gradient(geometry, floats(x), floats(grad), floats(sums))) return;
+    const ScopedMemory scratch(direct.scratch);
+    char* const operands[] = {grad, x, sums, scratch.bytes()};
+    direct.run({operands});
   };
-  return {work, run, scratch.bytes()};
+  return weight_gradient(Bordered(grad), Bordered(x), out, direct.work, sum);
 }
 
 }  // namespace tenplug::cpu

@@ -1,4 +1,5 @@
-// Convolution as matrix products over channels-last images, whose patches are read where they lie.
+// Convolution and its gradients, each by the method that suits its shapes: depthwise, Winograd's,
+// or direct.
 #pragma once
 
 #include "layout/window.h"
