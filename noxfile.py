@@ -312,5 +312,6 @@ def sanitize(session: nox.Session, sanitizers: str) -> None:
 def bench(session: nox.Session) -> None:
     """Time tenplug beside its peers. Run nothing else meanwhile."""
     install_wheels(session, CORE, CPU)
+    install_extra(session, "mpi")
     session.install(*group("bench"))
     session.run("python", "-m", "benchmarks", *session.posargs)

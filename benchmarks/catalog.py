@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from benchmarks import compiling, convolutions, memory, models, ops, starting, steps
+from benchmarks import compiling, convolutions, distributed, memory, models, ops, starting, steps
 from benchmarks.run import Case
 
 DEFAULT: dict[str, Mapping[str, Case]] = {
@@ -14,6 +14,7 @@ DEFAULT: dict[str, Mapping[str, Case]] = {
     "passes": ops.PASSES,
     "convs": convolutions.CASES,
     "steps": steps.CASES,
+    "ranks": distributed.CASES,
     "models": models.CASES,
     "memory": memory.CASES,
 }

@@ -17,7 +17,12 @@ TITLES = {"mlp": "MLP step", "cnn": "CNN step", "transformer": "transformer step
 
 
 def training_step(
-    name: str, xp: Any, channels_last: bool = False, compile_loss: bool = False, **adam: Any
+    name: str,
+    xp: Any,
+    channels_last: bool = False,
+    compile_loss: bool = False,
+    wrap: Callable[[Any], Any] = lambda model: model,
+    **adam: Any,
 ) -> tuple[Callable[..., Any], list[Any]]:
     """Return one step of training in tenplug or PyTorch, and its arguments."""
     model, (x, y) = network(name, xp.nn, xp.arange), map(xp.asarray, inputs(name))
@@ -25,6 +30,7 @@ def training_step(
     model.load_state_dict({key: xp.asarray(initial_weight(key, shapes[key])) for key in shapes})
     if channels_last:
         model, x = (each.to(memory_format=xp.channels_last) for each in (model, x))
+    model = wrap(model)
     optimizer = xp.optim.Adam(model.parameters(), lr=RATE, **adam)
 
     def loss_of(x: Any, y: Any) -> Any:
