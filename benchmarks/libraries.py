@@ -27,6 +27,7 @@ def confine() -> None:
         JAX_PLATFORMS="cpu",
         CUDA_VISIBLE_DEVICES="",
         HF_HUB_OFFLINE="1",
+        PYTHONWARNINGS="ignore::FutureWarning",
         TORCHINDUCTOR_CACHE_DIR=str(CACHE / "inductor"),
         TORCHINDUCTOR_COMPILE_THREADS="1",  # Its pool of processes would start during a turn.
     )

@@ -60,7 +60,7 @@ def _write(name: str, folder: Path) -> None:
         if key != "lm_head.weight"  # It is tied.
     }
     folder.mkdir()
-    tp.save(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    tp.save(weights, folder / "model.safetensors")
     settings = dataclasses.asdict(config) | {"model_type": architecture.model_type}
     (folder / "config.json").write_text(json.dumps(settings))
 
