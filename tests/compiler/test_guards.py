@@ -100,6 +100,30 @@ def test_globals_closures_containers_and_helpers_are_guarded(one, monkeypatch):
     assert (compiled(one).item(), compiled(one).item(), traces(compiled)) == (42, 42, 7)
 
 
+class Listing(dict):
+    def values(self):
+        return list(super().values())
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict, Listing])
+def test_the_order_of_items_and_which_container_has_them_are_guarded(kind, one):
+    digits, left, right = kind(a=1.0, b=2.0), [3.0, 4.0], [5.0]
+
+    def number(x):
+        return x * float("".join(f"{each:.0f}" for each in (*digits.values(), *left, 0, *right)))
+
+    compiled = tp.compile(number)
+    assert compiled(one).item() == 123405
+    right.insert(0, left.pop())
+    assert compiled(one).item() == 123045
+    digits["a"] = digits.pop("a")
+    assert compiled(one).item() == 213045
+    digits["b"] = 6.0
+    assert compiled(one).item() == 613045
+    digits["b"] = float("6")
+    assert (compiled(one).item(), traces(compiled)) == (613045, 4)
+
+
 def test_computed_attribute_names_slots_and_new_children_are_guarded(one):
     class Slotted:
         __slots__ = ("k",)

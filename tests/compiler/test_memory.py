@@ -7,6 +7,7 @@ import pytest
 
 import tenplug as tp
 from tenplug import nn
+from tenplug.plugin import Memory
 
 pytestmark = pytest.mark.usefixtures("no_collector")
 
@@ -49,3 +50,27 @@ def test_replaced_weights_are_let_go_but_two_sets_can_take_turns():
     assert compiled.cache_info().traces == 4
     compiled.double()(x.double())
     assert compiled.cache_info().size == 1
+
+
+def test_old_gradients_are_freed_before_a_step_allocates_the_new():
+    if not isinstance(tp.device()._hal, Memory):
+        pytest.skip("This backend does not count its memory.")
+    weight = nn.Parameter(tp.ones(2**16))
+    optimizer = tp.optim.SGD([weight], lr=0.5)
+
+    @tp.compile
+    def step(x):
+        optimizer.zero_grad()
+        (weight * x).sum().backward()
+        optimizer.step()
+
+    def peak_of_a_step():
+        tp.hal.synchronize()
+        tp.hal.reset_peak_memory_stats()
+        step(tp.ones(()))
+        return tp.hal.max_memory_allocated()
+
+    peak_of_a_step()
+    beside_old_gradients = peak_of_a_step()
+    weight.grad = None
+    assert beside_old_gradients - peak_of_a_step() < weight.nbytes / 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tenplug.compiler._arguments import ATOMS
@@ -21,9 +21,10 @@ class Guard:
         tolerates: Says whether the present state is as good, though it differs.
         tensor: The tensor whose state it is, if it is one's.
         member: Whether it is a Module's member or a tensor's memory, which seldom come back.
+        parts: Live views of a container, if its state is their items, one after another.
     """
 
-    __slots__ = ("expected", "member", "path", "read", "restore", "tensor", "tolerates")
+    __slots__ = ("expected", "member", "parts", "path", "read", "restore", "tensor", "tolerates")
 
     def __init__(
         self,
@@ -34,9 +35,10 @@ class Guard:
         *,
         tensor: Tensor | None = None,
         member: bool = False,
+        parts: Sequence[Collection[Any]] = (),
     ) -> None:
         self.path, self.read, self.restore, self.tolerates = path, read, restore, tolerates
-        self.tensor, self.member, self.expected = tensor, member, read()
+        self.tensor, self.member, self.parts, self.expected = tensor, member, parts, read()
 
     def holds(self) -> bool:
         if _same(self.expected, self.read()):
@@ -55,19 +57,36 @@ def _same(a: Any, b: Any) -> bool:
 
 
 class Guards:
-    """Checks many guards in one pass in C, and looks closely only at what is not identical."""
+    """Guards that hold now. Each kind is checked by identity at once, and closely if that fails."""
 
     def __init__(self, guards: Sequence[Guard]) -> None:
         self._guards = guards
-        self._reads = [guard.read for guard in guards]
-        self._expected = [guard.expected for guard in guards]
+        self._of_tensors = [guard for guard in guards if guard.tensor is not None]
+        tensors = dict.fromkeys(guard.tensor for guard in guards if guard.tensor is not None)
+        self._tensors = [(x, x._handle, x._spec, x._node) for x in tensors]
+
+        self._of_containers = [guard for guard in guards if guard.parts]
+        self._parts = [part for guard in guards for part in guard.parts]
+        self._lengths = list(map(len, self._parts))
+        self._items = list(itertools.chain.from_iterable(self._parts))
+
+        others = (guard for guard in guards if guard.tensor is None and not guard.parts)
+        self._others = [(guard.read, guard.expected, guard) for guard in others]
 
     def broken(self) -> Guard | None:
-        """Return the first guard that no longer holds."""
-        differing = map(operator.is_not, map(operator.call, self._reads), self._expected)
-        for guard in itertools.compress(self._guards, differing):
-            if not guard.holds():
+        """Return a guard that no longer holds."""
+        for read, expected, guard in self._others:
+            if read() is not expected and not guard.holds():
                 return guard
+        items = itertools.chain.from_iterable(self._parts)
+        resized = list(map(len, self._parts)) != self._lengths
+        if resized or not all(map(operator.is_, items, self._items)):
+            for guard in self._of_containers:
+                if not guard.holds():
+                    return guard
+        for x, handle, spec, node in self._tensors:
+            if x._handle is not handle or x._spec is not spec or x._node is not node:
+                return next((guard for guard in self._of_tensors if not guard.holds()), None)
         return None
 
     def outdated(self) -> bool:

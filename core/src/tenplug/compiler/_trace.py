@@ -137,9 +137,14 @@ class Trace:
     ) -> None:
         gradients = tracer.gradients
         slots = gradients.slots.values()
-        self._gradients = list(map(self._gradient, slots))
+        self._learning = bool(slots)
+        self._set, self._gradients = [], []  # Those of a usual training step need no checks.
+        for each in map(self._gradient, slots):
+            if isinstance(each.owner, Leaf) and each.action == "set" and not each.read:
+                self._set.append((each.owner, each.number))
+            else:
+                self._gradients.append(each)
         self._named = {slot.leaf for slot in slots if slot.argument is None}
-        self._dropped = [s.leaf for s in slots if s.argument is None and s.known and not s.read]
         self._pinned = [(s.argument, s.leaf) for s in slots if s.argument is not None and s.named]
         self._ports = [
             (i, self._number(p.grad)) for i, p in gradients.ports.items() if p.grad is not None
@@ -204,7 +209,7 @@ class Trace:
                     f" one of them of shape {x.shape}. Take the views inside it, or clone one."
                 )
         found = {cell: x for cell, (x, _) in uses.items() if cell.position is None}
-        learning = bool(self._gradients or self._derivative)
+        learning = self._learning or self._derivative is not None
         constants = [cell for cell, x in found.items() if not (learning and x.requires_grad)]
         self._traced = recording.graph(values, constants)
         self._optimized = optimize(self._traced)
@@ -233,21 +238,22 @@ class Trace:
                     passed.append(grad)
                 if spec is not (None if grad is None else grad._spec):
                     return "a grad that it reads is None in some calls, or has another layout"
-        if any(arguments[position]._own_leaf() is not leaf for position, leaf in self._pinned):
-            return "an argument is no longer the tensor whose grad the function uses by name"
+        for position, leaf in self._pinned:
+            if arguments[position]._own_leaf() is not leaf:
+                return "an argument is no longer the tensor whose grad the function uses by name"
         for position, other in self._ties.items():
             twin = passed[other] if isinstance(other, int) else other
             if not same_elements(passed[position], twin):
                 return "tensors that shared their memory no longer do"
-        if self._traced.updates and self._collides([passed[position] for position in self._passed]):
+        if self._traced.updates and self._collides(passed):
             return "tensors that it writes to now share their memory"
         return passed
 
-    def _collides(self, tensors: list[Tensor]) -> bool:
-        storages = set(map(storage_of, tensors))
-        if len(storages) == len(tensors) and storages.isdisjoint(self._shared):
+    def _collides(self, passed: list[Tensor]) -> bool:
+        storages = set(map(storage_of, passed))
+        if len(storages) == len(passed) and self._shared.keys().isdisjoint(storages):
             return False
-        groups = by_storage(zip(tensors, self._writes, strict=True))
+        groups = by_storage(zip(map(passed.__getitem__, self._passed), self._writes, strict=True))
         uses = (group + self._shared.get(storage, []) for storage, group in groups.items())
         return any(collision(group) is not None for group in uses)
 
@@ -257,7 +263,7 @@ class Trace:
         The first replay is given the `escaped` tensors, which get their values.
         """
         inputs = [passed[position] for position in self._passed]
-        for leaf in self._dropped:  # As `zero_grad` does, so that the new ones can have the memory.
+        for leaf, _ in self._set:  # As `zero_grad` does, so that the new ones can have the memory.
             leaf.grad = None
         if self._scopes:
             with contextlib.ExitStack() as stack:
@@ -266,12 +272,12 @@ class Trace:
                 outputs = self._executable(inputs)
         else:
             outputs = self._executable(inputs)
-        find = _finder(passed, self._found, outputs)
-        results = list(map(find, self._sources))
+        pools = passed, self._found, outputs
+        results = _find(self._sources, pools)
         for position, flag in self._flags:
             passed[position].requires_grad = flag
         if self._derivative:
-            self._derivative.attach(results, passed, list(map(find, self._kept)))
+            self._derivative.attach(results, passed, _find(self._kept, pools))
         for number, (base, steps) in self._views.items():
             with Scope("grad", True):
                 results[number] = functools.reduce(_viewed, steps, results[base])
@@ -284,7 +290,7 @@ class Trace:
         self, passed: list[Tensor], results: list[Tensor], escaped: Sequence[Tensor]
     ) -> None:
         """Put results where the function left them: in `grad`s, and wherever it stored tensors."""
-        for x, number in zip(escaped, self._escaped, strict=False):
+        for x, number in zip(escaped, self._escaped, strict=True) if escaped else ():
             adopt(x, results[number])
             argument = self._sources[number] == _Source(0, self._sources[number].position)
             if argument or not isinstance(x._node, Leaf):
@@ -297,6 +303,8 @@ class Trace:
             x = results[number]
             x.requires_grad_() if is_leaf else x.retain_grad()
             x._own_leaf().grad = None if grad is None else results[grad]
+        for leaf, grad in self._set:
+            leaf.grad = None if grad is None else results[grad]
         added = []
         for owner, _, _, action, grad in self._gradients:
             leaf_ = passed[owner]._leaf if isinstance(owner, int) else owner
@@ -329,10 +337,9 @@ def _viewed(x: Tensor, step: ViewStep) -> Tensor:
     return step.forward(x)
 
 
-def _finder(*pools: Sequence[Tensor]) -> Callable[[_Source], Tensor]:
-    def find(source: _Source) -> Tensor:
-        among, position, view = source
+def _find(sources: Sequence[_Source], pools: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    found = []
+    for among, position, view in sources:
         x = pools[among][position]
-        return x if view is None else alias(x, view[0].shape, view[0].strides, view[1])
-
-    return find
+        found.append(x if view is None else alias(x, view[0].shape, view[0].strides, view[1]))
+    return found

@@ -274,14 +274,15 @@ class Watch:
             return
         items: list[Any] = list(value.items() if isinstance(value, dict) else enumerate(value))
         if isinstance(value, Group):  # Optimizers read what varies from tensors, and users may not.
-            self._add(Guard(path, partial(tuple, value)), route, follow=False)
+            self._add(Guard(path, partial(tuple, value), parts=[value]), route, follow=False)
             for key, _ in items:
                 entry = partial(self._entry, value, key, f"{path}[{key!r}]", [_ALWAYS])
                 self._when(("key", key), entry) if key in value.varying else entry()
             return
         if not isinstance(value, tuple | frozenset):
             read = partial(_flat if isinstance(value, dict) else tuple, value)
-            self._add(Guard(path, read, partial(_refill, value)), route, follow=False)
+            guard = Guard(path, read, partial(_refill, value), parts=_parts(value))
+            self._add(guard, route, follow=False)
         for key, item in items:
             shown = repr(key) if isinstance(key, ATOMS) else "..."
             self._queue.extend(
@@ -387,6 +388,13 @@ def _importing(frame: FrameType | None) -> bool:
 
 def _flat(mapping: dict[Any, Any]) -> tuple[Any, ...]:
     return (*mapping, *mapping.values())
+
+
+def _parts(container: Any) -> tuple[Any, ...]:
+    if not isinstance(container, dict):
+        return (container,)
+    values = container.values()  # That of a subclass may be a copy.
+    return (container, values) if isinstance(values, MappingView) else ()
 
 
 def _refill(container: Any, items: tuple[Any, ...]) -> None:

@@ -88,7 +88,8 @@ class Executable:
 
     def _run(self, tensors: list[Tensor]) -> list[Tensor]:
         stream = self._device._stream()
-        marks, (ready, held) = self._watched.changes(), self._held
+        marks = self._watched.changes() if self._preludes else None
+        ready, held = self._held
         if marks is not None or stream is not ready:
             held = self._bound + [x for each in self._preludes for x in each.results(stream)]
             self._held = stream, held
