@@ -71,3 +71,21 @@ def test_resetting_forgets_weights_and_statistics():
 )
 def test_bad_input_is_refused(source, error, message):
     refused(source, error, message)
+
+
+@pytest.mark.parametrize("dtype", [tp.bfloat16, tp.float16], ids=str)
+@pytest.mark.parametrize("training", [True, False])
+def test_float32_weights_leave_a_batch_in_half_precision(dtype, training):
+    def results(x):
+        layer = nn.BatchNorm2d(3).train(training)
+        nn.init.constant_(layer.weight, 1 + 2**-12)
+        out = layer(x.requires_grad_())
+        out.backward(grad.to(x.dtype))
+        return out, x.grad, layer.weight.grad, layer.bias.grad, layer.running_var
+
+    x, grad = tp.random.normal((2, 4, 3, 5, 5)).to(dtype)
+    found, expected = results(x.clone()), results(x.float())
+    assert [each.dtype for each in found] == [dtype] * 2 + [tp.float32] * 3
+    for ours, wide in zip(found, expected, strict=True):
+        error = 4 * tp.finfo(ours.dtype).eps * wide.abs().max().item() + 1e-5
+        np.testing.assert_allclose(ours.detach().float().numpy(), wide.detach().numpy(), 0, error)

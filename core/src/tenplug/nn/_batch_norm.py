@@ -54,7 +54,8 @@ def batch_norm(
     """Return `input` with mean 0 and variance 1 in each channel, times `weight`, plus `bias`.
 
     In training it uses the batch's statistics and moves the running ones towards them by
-    `momentum`. Otherwise it uses the running ones.
+    `momentum`. Otherwise it uses the running ones. Float32 weights leave an input of half
+    precision in its dtype.
     """
     op = "batch_norm"
     statistics = {"running_mean": running_mean, "running_var": running_var}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tenplug.plugin._dtypes import float32
 from tenplug.plugin._errors import ShapeError
 from tenplug.plugin._spec import Shape
 from tenplug.tensor.op import Op
@@ -20,6 +21,11 @@ class _Norm(NamedTuple):
     feature_axis: int
     spanned: Callable[[int], Shape]
     spread: Callable[[Tensor, Tensor], Tensor]  # The third output, from the variance and rstd.
+    wide_weights: bool = False  # Whether float32 ones leave an input of half precision as it is.
+
+    def _stay_wide(self, x: Type, *vectors: Type | None) -> bool:
+        dtypes = {vector.dtype for vector in vectors if vector}
+        return self.wide_weights and dtypes == {float32} and x.dtype.itemsize == 2
 
     def _others(self, rank: int) -> Shape:
         return tuple(axis for axis in range(rank) if axis != self.feature_axis % rank)
@@ -47,7 +53,8 @@ class _Norm(NamedTuple):
         statistic = Type(
             tuple(n for axis, n in enumerate(x.shape) if axis not in axes), statistics_dtype(dtype)
         )
-        return Typing(cast_to(dtype, x, weight, bias), [Type(x.shape, dtype), statistic, statistic])
+        out = Type(x.shape, x.dtype if self._stay_wide(x, weight, bias) else dtype)
+        return Typing([out, *cast_to(dtype, weight, bias)], [out, statistic, statistic])
 
     def forward(
         self, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
@@ -63,12 +70,15 @@ class _Norm(NamedTuple):
     def backward_rule(
         self, grad: Type, x: Type, weight: Type | None, mean: Type, spread: Type, needs: Needs
     ) -> Typing:
-        vector = Type((x.shape[self.feature_axis],), grad.dtype)
+        dtype = float32 if self._stay_wide(grad, weight) else grad.dtype
+        vector = Type((x.shape[self.feature_axis],), dtype)
         outputs = [
             out if needed else None
             for out, needed in zip((grad, vector, vector), needs, strict=True)
         ]
-        return Typing([*cast_to(grad.dtype, grad, x, weight), mean, spread], outputs)
+        return Typing(
+            [*cast_to(grad.dtype, grad, x), *cast_to(dtype, weight), mean, spread], outputs
+        )
 
     def backward(
         self,
@@ -104,8 +114,10 @@ LAYER_NORM = Op(
     _LAYER.forward,
 )
 
-_BATCH = _Norm(1, lambda rank: (0, *range(2, rank)), lambda variance, rstd: variance)
-_BATCH_NORM_BACKWARD = Op("batch_norm_backward", _BATCH.backward_rule, None, _BATCH.backward)
+_BATCH = _Norm(1, lambda rank: (0, *range(2, rank)), lambda variance, rstd: variance, True)
+_BATCH_NORM_BACKWARD = Op(
+    "batch_norm_backward", _BATCH.backward_rule, None, _BATCH.backward, weights=slice(2, 3)
+)
 BATCH_NORM = Op(
     "batch_norm",
     _BATCH.rule,
@@ -113,6 +125,7 @@ BATCH_NORM = Op(
         grad, x, weight, mean, variance, eps, needs
     ),
     _BATCH.forward,
+    weights=slice(1, 3),
 )
 
 

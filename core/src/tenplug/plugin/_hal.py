@@ -67,6 +67,12 @@ class Hal(abc.ABC):
     complex_numbers: bool = False
     """Whether kernels are offered complex tensors. If not, ops on them run on the host."""
 
+    wide_weights: bool = False
+    """Whether a batch norm's kernels take half-precision images with a float32 weight and bias.
+
+    Their gradients are then float32 too. If not, the images are cast to float32 and back.
+    """
+
     subnormals: bool = True
     """Whether arithmetic keeps subnormal floats. If not, it may take and give them as zero.
 

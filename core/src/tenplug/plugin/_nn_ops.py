@@ -3,8 +3,9 @@
 Each has a decomposition into primitives, and a backend may implement any subset: nothing that a
 forward op hands to its backward op is private to a backend. Tensors share one floating dtype,
 except that statistics (`mean`, `rstd`, `variance`, `logsumexp`) and the 0-d `lr` and `step` are
-float32 beside half precision. Shapes are logical: an image is (N, C, H, W) whatever its strides.
-In a backward op, `grad` is the gradient of the forward op's first output.
+float32 beside half precision; see also `Hal.wide_weights`. Shapes are logical: an image is
+(N, C, H, W) whatever its strides. In a backward op, `grad` is the gradient of the forward op's
+first output.
 """
 
 from __future__ import annotations

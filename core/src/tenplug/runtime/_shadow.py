@@ -98,6 +98,7 @@ class _ShadowHal(Hal):
     def __init__(self, real: Device) -> None:
         self.real = real
         self.complex_numbers = real._hal.complex_numbers
+        self.wide_weights = real._hal.wide_weights
 
     def devices(self) -> Sequence[DeviceInfo]:
         return self.real._backend.devices

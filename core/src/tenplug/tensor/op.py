@@ -45,6 +45,7 @@ class Op:
         identity: The value of each output element when an input is empty.
         row_major: Make the output contiguous, where it would keep the input's order.
         only_moves: The decomposition computes nothing, so half precision need not be widened.
+        weights: The inputs that the rule lets stay float32 beside half precision.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Op:
         identity: int = 0,
         row_major: bool = False,
         only_moves: bool = False,
+        weights: slice = slice(0),
     ) -> None:
         self.name = name
         self.schema = schema = ARRAY_OPS.get(name) or NN_OPS[name]
@@ -69,6 +71,7 @@ class Op:
         self.gradient = None if gradient is None else Gradient(schema, self.attrs, gradient)
         self.identity = identity
         self.only_moves = only_moves
+        self.weights = weights
         self.keeps_order = schema.elementwise and not row_major
         self.trailing = len(schema.scalars) + len(self.attrs)
         self.plans: dict[Key, Plan] = {}

@@ -187,6 +187,10 @@ class Plan:
         if is_complex and not self.device._backend.hal.complex_numbers:
             return "host", routes.on_host(op, self.device, outputs)
 
+        wide_weights = any(t and t.dtype is float32 for t in typing.inputs[op.weights])
+        if wide and wide_weights and not self.device._backend.hal.wide_weights:
+            return "widened", routes.cast_first(op, wide, outputs)
+
         prepare = self.device._backend.kernels.get(op.schema.name)
         if prepare is not None:
             natural = self._call(typing, attrs, targets)
