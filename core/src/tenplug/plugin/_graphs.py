@@ -51,6 +51,14 @@ class Graphs:
     That takes the least memory, but suits only buffers whose parts can be written on their own.
     """
 
+    joins: frozenset[str] = frozenset()
+    """The ops, such as norms and losses, that `prepare` is offered together with their neighbours.
+
+    Such a subgraph has any casts of the op's largest inputs from half precision to float32, then
+    the op, then any chain that alone reads its first output. Its outputs are that chain's, and the
+    op's further ones.
+    """
+
     def claims(self, node: Node) -> bool:
         """Return whether to take this node together with its claimed neighbours.
 
@@ -62,7 +70,7 @@ class Graphs:
     def prepare(self, subgraph: Subgraph) -> Launch | Prepared | None:
         """Return one launch for a subgraph, or None to have it run in smaller parts.
 
-        Besides claimed regions, it is offered these, each with one output:
+        Besides claimed regions and `joins`, it is offered these, each with one output:
 
         - a chain of elementwise nodes whose outputs all have one shape;
         - `matmul`, `linear` or `conv2d`, followed by such a chain;

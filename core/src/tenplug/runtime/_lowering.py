@@ -18,6 +18,7 @@ from tenplug.plugin._dtypes import uint8
 from tenplug.plugin._errors import ShapeError
 from tenplug.runtime import _nodes
 from tenplug.runtime._claims import partition
+from tenplug.runtime._joins import join
 from tenplug.runtime._nodes import CALL, OPS, PRODUCTS, fused, is_elementwise
 from tenplug.runtime._shadow import (
     Block,
@@ -61,8 +62,9 @@ def lower(
     Args:
         layouts: For each output, the dense strides that it must have, or None for any.
     """
+    graphs = device._backend.graphs
     with recording() as commands:
-        lowering = _Lowering(partition(graph, device._backend.graphs), device, inputs)
+        lowering = _Lowering(partition(join(graph, graphs.joins), graphs), device, inputs)
         blocks = [lowering.tensors[value]._handle.block for value in graph.inputs]
         lowering.run()
         outputs = lowering.deliver(layouts)
