@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import traceback
 from importlib.metadata import version
 
 from benchmarks.cuda.cases import CASES
@@ -23,7 +24,6 @@ def _figures(
         return [in_new_process(each.peak_memory, name.partition("-")[0]) for each in libraries]
     if name == "start":
         timers = start_timers({each.name: each.first_result for each in libraries})
-        measure(timers, 1)  # This warms the caches.
     else:
         timers = case_timers(name, workers, CASES[name].tolerance)
     times = measure(timers, rounds)
@@ -56,11 +56,19 @@ def main() -> None:
     print(device, *(f"{name} {version(name)}" for name in workers), sep=", ", end="\n\n")
     if not options.rehearse:
         print("| case | tenplug | peer | its figure | ratio | target |\n|---|--:|---|--:|--:|--:|")
+    rounds, failed = 1 if options.rehearse else options.rounds, []
     for name in options.cases or CASES:
-        ours, theirs = _figures(name, libraries, workers, 1 if options.rehearse else options.rounds)
+        try:
+            ours, theirs = _figures(name, libraries, workers, rounds)
+        except Exception:  # The other cases are still worth having.
+            traceback.print_exc()
+            failed.append(name)
+            continue
         title, target, peer, _ = CASES[name]
         row = Row(title, ours, peer, theirs, target, in_bytes=name.endswith("-memory"))
         print(f"{name}: rehearsed" if options.rehearse else row, flush=True)
+    if failed:
+        raise SystemExit(f"These cases failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class Library:
             synchronize()
             return out
 
-        return [Workload(run, lambda out: out.detach().flatten()[:_SAMPLE].float().cpu().numpy())]
+        return [Workload(run, lambda out: np.array(out.flatten()[:_SAMPLE].tolist()))]
 
     def first_call(self) -> float:
         """Return the seconds of the compiled GPT-2 step's first call. Use a new process."""
