@@ -24,12 +24,14 @@ for number, body in enumerate(sys.stdin.read().splitlines()):
 print(number + 1, "libnvrtc-builtins" in open("/proc/self/maps").read())
 """
 
-# The kit's attention has too few lengths to be padded.
-PADDED_ATTENTION = """
+# The kit has too few lengths of attention, and no product large enough, to be padded.
+PADDED = """
 import tenplug as tp
 tp.use_deterministic_algorithms(True)
 x = tp.ones((1, 1, 9, 8), dtype=tp.float16)
 assert tp.nn.functional.scaled_dot_product_attention(x, x, x).mean().item() == 1
+x = tp.ones((128, 4099), dtype=tp.float16)
+assert (x[:, :128] @ x).min().item() == 128
 """
 
 
@@ -43,7 +45,7 @@ def kit(tmp_path_factory):
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.stdout, done.stderr
     (folder / "report.json").write_text(done.stdout)  # To be read after a failure.
-    subprocess.run([sys.executable, "-c", PADDED_ATTENTION], env=variables, check=True)
+    subprocess.run([sys.executable, "-c", PADDED], env=variables, check=True)
     bodies = re.findall(r"tenplug::run<(.+)>", names.read_text())
     return json.loads(done.stdout), sorted(set(bodies))
 

@@ -143,9 +143,8 @@ def test_each_device_has_its_own_handle():
     check_product(a.to("cuda:1"), a.to("cuda:1"))
 
 
-@pytest.mark.parametrize("activation", ["relu", "gelu_tanh"])
 @pytest.mark.parametrize("biased", [False, True])
-def test_an_activation_epilogue_with_scratch_from_an_arena(activation, biased):
+def test_the_gelu_epilogue_with_scratch_from_an_arena(biased):
     from tenplug.plugin import Call
     from tenplug_cuda import _cublas
     from tenplug_cuda._recipe import Recipe
@@ -153,16 +152,16 @@ def test_an_activation_epilogue_with_scratch_from_an_arena(activation, biased):
     a, b, bias, out = normal(5, 96), normal(96, 4), normal(4), tp.zeros((5, 4))
     recipe = Recipe(Call("linear", a.device, (a._spec, b._spec, bias._spec), (out._spec,), {}))
     left, right, added, result = recipe.views
-    assert _cublas.multiply(recipe, left, right, result, added if biased else None, activation)
+    assert _cublas.multiply(
+        recipe, left, right, result, _cublas.Epilogue(added if biased else None, gelu=True)
+    )
     launch, nbytes, *_ = recipe.finish()
     scratch = [tp.zeros(64 + nbytes, dtype=tp.uint8)[64:]] if nbytes else []
     launch(a.device._open(), *(x._handle for x in (a, b, bias, out, *scratch)))
 
     x = exact(a) @ exact(b) + biased * exact(bias)
     smooth = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
-    # The library's tanh is an approximation.
-    expected = np.maximum(x, 0) if activation == "relu" else smooth
-    np.testing.assert_allclose(exact(out), expected, atol=1e-4 if activation == "relu" else 5e-3)
+    np.testing.assert_allclose(exact(out), smooth, atol=5e-3)  # The library approximates tanh.
 
 
 def test_failures_of_the_library(playing):

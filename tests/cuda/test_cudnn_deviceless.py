@@ -181,8 +181,8 @@ def test_cublas_accepts_the_descriptors(playing, adapter):
         _native.load_cublas(ctypes.CDLL({adapter!r})._handle)
         a, x = Matrix(5, 5, 7, 0, 2, True), Matrix(5, 5, 7, 35, 2, False)
         for dtype in {list(map(str, FLOATS))}:
-            for activation in None, "relu", "gelu_tanh":
-                product = Product(dtype, True, 3, a, x, x, True, activation)
+            for gelu in False, True:
+                product = Product(dtype, True, 3, a, x, x, True, True, gelu)
                 assert _native.plan_product(0, product, 1 << 20) is None
     """)
 

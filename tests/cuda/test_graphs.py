@@ -74,6 +74,38 @@ def test_a_product_with_an_epilogue_is_right_and_keeps_nan(activation, dtype):
     np.testing.assert_allclose(found, expected, tolerance, 8 * tolerance)
 
 
+@pytest.mark.parametrize("shape", [(8, 16), (3, 8, 16), (3, 1, 16)], ids=str)
+def test_a_product_adds_its_bias_and_its_residual(shape):
+    def layer(x, weight, bias, residual):
+        return residual + (x @ weight + bias)
+
+    sizes = shape, (*shape[:-2], 16, 400), (400,), (*shape[:-1], 400)
+    operands, compiled = [tp.random.normal(size) for size in sizes], tp.compile(layer)
+    expected = layer(*(x.double() for x in operands)).numpy()
+    np.testing.assert_allclose(compiled(*operands).numpy(), expected, 1e-5, 1e-5)
+    assert "\n  matmul+add+add\n" in compiled.explain(*operands)
+
+
+@pytest.mark.parametrize("activation", [F.relu, lambda x: x], ids=["relu", "none"])
+@pytest.mark.parametrize("shortcut", [False, True])
+@pytest.mark.parametrize("dtype", [tp.float32, tp.float16], ids=str)
+def test_a_convolution_with_an_epilogue_is_right_and_keeps_nan(
+    activation, shortcut, dtype, emulated
+):
+    def block(x, weight, bias):
+        out = F.conv2d(x, weight, bias, padding=1)
+        return activation(out + x if shortcut else out)
+
+    x, *fixed = (tp.random.normal(size).to(dtype) for size in ((2, 8, 5, 6), (8, 8, 3, 3), (8,)))
+    x[1, 2, 3, 4] = float("nan")
+    compiled = tp.compile(lambda x: block(x, *fixed))
+    expected = block(*(each.double() for each in (x, *fixed))).numpy()
+    tolerance = 1e-5 if dtype is tp.float32 else 2e-3
+    np.testing.assert_allclose(compiled(x).double().numpy(), expected, tolerance, 8 * tolerance)
+    # The weight is rearranged once. On a GPU, it is for cuDNN to say what it fuses.
+    assert "Kernels on cuda:0: 1," in compiled.explain(x) or not emulated
+
+
 def trainer(compiled):
     tp.random.seed(1)
     model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Dropout(0.25), nn.Linear(16, 4))

@@ -46,14 +46,6 @@ cublas::Matrix matrix_from(py::handle x) {
           field<uint32_t>(x, "alignment"),    field<bool>(x, "transposed")};
 }
 
-cublas::Activation activation_from(py::handle name) {
-  if (name.is_none()) return cublas::Activation::kNone;
-  const auto text = name.cast<std::string>();
-  if (text == "relu") return cublas::Activation::kRelu;
-  if (text == "gelu_tanh") return cublas::Activation::kGeluTanh;
-  throw std::invalid_argument("cuBLASLt has no epilogue for " + text + ".");
-}
-
 // Reads a `_cublas.Product`.
 cublas::Product product_from(py::handle x) {
   return {precision_named(field<std::string>(x, "dtype")),
@@ -62,8 +54,9 @@ cublas::Product product_from(py::handle x) {
           matrix_from(x.attr("a")),
           matrix_from(x.attr("b")),
           matrix_from(x.attr("d")),
+          field<bool>(x, "added"),
           field<bool>(x, "biased"),
-          activation_from(x.attr("activation"))};
+          field<bool>(x, "gelu")};
 }
 
 void bind_cublas(py::module_& module) {
@@ -71,10 +64,11 @@ void bind_cublas(py::module_& module) {
   module.def("load_cublas", [](uintptr_t library) { cublas::load(as_pointer(library)); });
   py::class_<Plan, std::shared_ptr<Plan>>(module, "CublasPlan", py::module_local())
       .def_property_readonly("scratch", &Plan::scratch_bytes)
-      .def("step", [](std::shared_ptr<Plan> plan, py::handle a, py::handle b, py::handle d,
-                      py::handle bias, py::handle scratch) {
-        return new_step(plan, cublas::Operands{operand_from(a), operand_from(b), operand_from(d),
-                                               operand_from(bias), operand_from(scratch)});
+      .def("step", [](std::shared_ptr<Plan> plan, py::handle a, py::handle b, py::handle c,
+                      py::handle d, py::handle bias, py::handle scratch) {
+        return new_step(
+            plan, cublas::Operands{operand_from(a), operand_from(b), operand_from(c),
+                                   operand_from(d), operand_from(bias), operand_from(scratch)});
       });
   module.def("plan_product", [](int device, py::handle product, size_t most_workspace) {
     return cublas::plan(Device::open(device), product_from(product), most_workspace);
@@ -106,6 +100,7 @@ cudnn::Problem problem_from(py::handle x) {
           field<Sizes>(x, "stride"),
           field<Sizes>(x, "padding"),
           field<Sizes>(x, "dilation"),
+          field<bool>(x, "relu"),
           field<bool>(x, "causal"),
           field<bool>(x, "masked"),
           field<bool>(x, "padded")};

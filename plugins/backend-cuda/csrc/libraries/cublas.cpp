@@ -81,14 +81,8 @@ cublasComputeType_t compute_type(const Product& product) {
 }
 
 cublasLtEpilogue_t epilogue(const Product& product) {
-  switch (product.activation) {
-    case Activation::kRelu:
-      return product.biased ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
-    case Activation::kGeluTanh:
-      return product.biased ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
-    default:
-      return product.biased ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-  }
+  if (product.gelu) return product.biased ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  return product.biased ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
 Owned<cublasLtMatmulDescOpaque_t> describe_operation(const Product& product) {
@@ -171,10 +165,11 @@ class Matmul final : public Plan {
     if (product_.biased) {
       set<void*>(operation_.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias.pointer(words));
     }
-    const Scale alpha = 1, beta = 0;
+    const Scale alpha = 1, beta = product_.added;
     void* d = operands.d.pointer(words);
+    const void* c = product_.added ? operands.c.pointer(words) : d;
     TENPLUG_LT(cublasLtMatmul, handle_, operation_.get(), &alpha, operands.a.pointer(words),
-               a_.get(), operands.b.pointer(words), b_.get(), &beta, d, d_.get(), d, d_.get(),
+               a_.get(), operands.b.pointer(words), b_.get(), &beta, c, d_.get(), d, d_.get(),
                &chosen_.algo, workspace_in(operands.scratch, words), chosen_.workspaceSize,
                stream.handle);
   }

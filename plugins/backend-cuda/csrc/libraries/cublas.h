@@ -19,20 +19,18 @@ struct Matrix {
   bool transposed;                      // Whether the product takes its transpose.
 };
 
-enum class Activation { kNone, kRelu, kGeluTanh };
-
-// d = activation(a @ b + bias), where the bias is a column that lies on a multiple of 16 bytes.
+// d = a @ b + c + bias, where c lies like d, and the bias is a column on a multiple of 16 bytes.
 struct Product {
   Precision precision;
   bool tf32;
   int32_t batch;
   Matrix a, b, d;
-  bool biased;
-  Activation activation;
+  bool added, biased;  // Whether there is a c, and a bias.
+  bool gelu;           // Whether its tanh form is applied last.
 };
 
 struct Operands {
-  Operand a, b, d, bias, scratch;
+  Operand a, b, c, d, bias, scratch;
 };
 
 // A product, and the algorithm that was chosen for it.

@@ -88,10 +88,9 @@ class Description {
   void write() {
     if (problem_.kind == Kind::kAttention) return attention();
     if (problem_.kind == Kind::kAttentionBackward) return attention_backward();
+    if (problem_.kind == Kind::kConvolution) return convolution();
     const Node first = input(0), second = input(1);
-    if (problem_.kind == Kind::kConvolution) {
-      output(2, graph_.conv_fprop(first, second, window<fe::graph::Conv_fprop_attributes>()));
-    } else if (problem_.kind == Kind::kConvolutionInput) {
+    if (problem_.kind == Kind::kConvolutionInput) {
       output(2, graph_.conv_dgrad(first, second, window<fe::graph::Conv_dgrad_attributes>()));
     } else {
       output(2, graph_.conv_wgrad(first, second, window<fe::graph::Conv_wgrad_attributes>()));
@@ -99,6 +98,16 @@ class Description {
   }
 
  private:
+  void convolution() {
+    const auto op = [](auto mode) { return fe::graph::Pointwise_attributes().set_mode(mode); };
+    Node result = graph_.conv_fprop(input(0), input(1), window<fe::graph::Conv_fprop_attributes>());
+    for (size_t i = 3; i < problem_.tensors.size(); ++i) {
+      result = graph_.pointwise(result, input(i), op(fe::PointwiseMode_t::ADD));
+    }
+    if (problem_.relu) result = graph_.pointwise(result, op(fe::PointwiseMode_t::RELU_FWD));
+    output(2, result);
+  }
+
   void attention() {
     auto options = scores<fe::graph::SDPA_attributes>().set_generate_stats(true);
     const auto [out, logsumexp] = graph_.sdpa(input(0), input(1), input(2), options);
@@ -197,6 +206,7 @@ class Engine final : public Plan {
       return false;
     }
     graph_->deselect_numeric_notes(forbidden_numerics(problem));
+    if (problem.relu) graph_->select_numeric_notes({fe::NumericalNote_t::STRICT_NAN_PROP});
     if (!problem.may_compile) {
       graph_->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
     }

@@ -22,7 +22,7 @@ struct Tensor {
 
 // Each comment names the graph's tensors, in the order of their operands.
 enum class Kind {
-  kConvolution,        // x, weight, out
+  kConvolution,        // x, weight, out, and any that are added to it in turn
   kConvolutionInput,   // grad, weight, grad_x
   kConvolutionWeight,  // grad, x, grad_weight
   kAttention,          // query, key, value, out, logsumexp, mask?, lengths?
@@ -37,6 +37,7 @@ struct Problem {
   bool may_compile;  // Whether an engine will do that compiles a kernel for this problem alone.
 
   std::vector<int64_t> stride, padding, dilation;
+  bool relu;  // Whether a convolution ends in one.
 
   // With `padded`, two int32 tensors say how many queries and keys of each batch item are real.
   bool causal, masked, padded;

@@ -6,6 +6,7 @@
 
 #include "python/bindings.h"
 #include "runtime/kernel.h"
+#include "runtime/merging.h"
 #include "runtime/replay.h"
 #include "tenplug/launch.h"
 #include "tenplug/schedule.h"
@@ -46,21 +47,18 @@ std::array<uint64_t, kMaxArguments> words_of(Arguments arguments) {
 
 struct Submit {
   Steps steps;
+  std::string signature;
 
   void operator()(PyObject* queue, Arguments arguments) const {
     Stream& stream = stream_from(queue);
     queue_on(stream, arguments, [&] { enqueue_steps(steps, stream, words_of(arguments).data()); });
-  }
-
-  const KernelStep* only_kernel() const {
-    return steps.size() == 1 ? dynamic_cast<const KernelStep*>(steps[0].get()) : nullptr;
   }
 };
 
 using Launch = tenplug::Launch<Block, Submit>;
 
 py::object new_launch(std::string signature, py::iterable steps) {
-  Submit submit;
+  Submit submit = {{}, signature};
   for (py::handle step : steps) submit.steps.push_back(step.cast<std::shared_ptr<Step>>());
   return steal(Launch::create(std::move(submit), std::move(signature)));
 }
@@ -78,16 +76,28 @@ struct SubmitReplay {
 
 using ReplayLaunch = tenplug::Launch<Block, SubmitReplay>;
 
-py::object new_replay(py::handle steps) {
+// `function(body, bytes)` returns the kernel that runs jobs of so many bytes in all.
+BatchOf batches_from(py::function function) {
+  return [function](const Function& one, size_t jobs) {
+    const size_t bytes = jobs * (1 + one.word_count()) * sizeof(uint64_t);
+    return function(one.body, bytes).cast<std::shared_ptr<Function>>();
+  };
+}
+
+py::object new_replay(py::handle steps, py::function batch_of) {
   const Schedule<Block, Submit> schedule(steps.ptr());
   std::vector<Replay::Command> commands;
   for (const auto& [submit, places] : schedule.steps) {
-    auto& operands = commands.emplace_back(Replay::Command{submit.steps, {}}).operands;
+    Replay::Command& command = commands.emplace_back(Replay::Command{submit.steps, {}, {}});
     for (const auto& [buffer, offset, constant] : places) {
-      operands.push_back({buffer, buffer < 0 ? static_cast<int64_t>(word_of(constant)) : offset});
+      const int64_t word = buffer < 0 ? word_of(constant) : offset;
+      const auto slot = static_cast<Slot>(submit.signature[command.operands.size()]);
+      command.operands.push_back({buffer, word});
+      command.writes.push_back(slot == Slot::kWritten);
     }
   }
-  const SubmitReplay submit = {std::make_shared<Replay>(std::move(commands))};
+  const SubmitReplay submit = {
+      std::make_shared<Replay>(merged(std::move(commands), batches_from(batch_of)))};
   return steal(ReplayLaunch::create_replay(submit, schedule.signature));
 }
 
@@ -104,7 +114,7 @@ std::shared_ptr<Step> kernel_step(std::shared_ptr<Function> function, uint64_t b
   return std::make_shared<KernelStep>(function, blocks, std::move(words), std::move(blanks));
 }
 
-// `Batches.launch_all`. `batch_of(body)` returns the function that runs many of `body` at once.
+// `Batches.launch_all`.
 void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
   Stream& stream = stream_from(queue);
   const Items work(sequence.ptr());
@@ -121,7 +131,7 @@ void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
       Launch::unpack(static_cast<Slot>(signature[j]), objects[j], arguments.emplace_back());
     }
     words[i] = words_of(Arguments(arguments).last(signature.size()));
-    if (const KernelStep* kernel = submit.only_kernel()) {
+    if (const KernelStep* kernel = only_kernel(submit.steps)) {
       jobs[kernel->function.get()].push_back({kernel, words[i].data()});
     } else {
       alone.emplace_back(&submit, words[i].data());
@@ -131,11 +141,16 @@ void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
   // Compiling lets other threads run, so it comes before anything is noted.
   std::unordered_map<const Function*, std::shared_ptr<Function>> batches;
   for (const auto& [function, alike] : jobs) {
-    batches[function] = batch_of(function->body).cast<std::shared_ptr<Function>>();
+    batches[function] = batches_from(batch_of)(*function, alike.size());
   }
   queue_on(stream, arguments, [&] {
     for (const auto& [submit, values] : alone) enqueue_steps(submit->steps, stream, values);
-    for (const auto& [function, alike] : jobs) enqueue_merged(stream, *batches[function], alike);
+    for (const auto& [function, alike] : jobs) {
+      const Function& batch = *batches[function];
+      for_shares(batch, *function, std::span(alike), [&](std::span<const Job> share) {
+        stream.device.with_room([&] { enqueue_merged(stream, batch, share); });
+      });
+    }
   });
 }
 

@@ -57,19 +57,15 @@ void KernelStep::enqueue(Stream& stream, Words words) const {
 void enqueue_merged(Stream& stream, const Function& batch, std::span<const Job> jobs) {
   const size_t pitch = 1 + jobs.front().step->function->word_count();
   std::vector<uint64_t> table(batch.word_count());
-  while (!jobs.empty()) {
-    uint64_t blocks = 0;
-    for (size_t row = 0; row < table.size(); row += pitch) {
-      if (!jobs.empty() && blocks + jobs.front().step->blocks <= kMostBlocks) {
-        const auto [step, words] = jobs.front();
-        step->fill(stream, words, &table[row + 1]);
-        blocks += step->blocks;
-        jobs = jobs.subspan(1);
-      }
-      table[row] = blocks;
+  uint64_t blocks = 0;
+  for (size_t i = 0; i < table.size() / pitch; ++i) {
+    if (i < jobs.size()) {
+      jobs[i].step->fill(stream, jobs[i].words, &table[i * pitch + 1]);
+      blocks += jobs[i].step->blocks;
     }
-    stream.device.with_room([&] { batch.launch(stream, blocks, table.data()); });
+    table[i * pitch] = blocks;
   }
+  batch.launch(stream, blocks, table.data());
 }
 
 }  // namespace tenplug::cuda

@@ -1,6 +1,7 @@
 // Launching our own kernels. Each takes one struct of 64-bit words, on a grid of one axis.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -13,7 +14,7 @@ namespace tenplug::cuda {
 
 // The same as in kernels/launch.cuh.
 inline constexpr unsigned kThreads = 256;
-inline constexpr uint64_t kMostBlocks = 0x7fffffff;
+inline constexpr uint64_t kMostBlocks = 1 << 20;  // So that any batch of them fits a grid.
 
 // A compiled kernel on one device. Its module is never unloaded.
 class Function {
@@ -57,6 +58,11 @@ class KernelStep : public Step {
   const std::vector<Blank> blanks_;
 };
 
+// Returns null unless the steps are just one kernel.
+inline const KernelStep* only_kernel(const Steps& steps) {
+  return steps.size() == 1 ? dynamic_cast<const KernelStep*>(steps[0].get()) : nullptr;
+}
+
 // Skips a copy whose source is its destination, as when an op runs in place.
 class UnlessSame : public Step {
  public:
@@ -77,7 +83,15 @@ struct Job {
   Words words;
 };
 
-// Runs jobs of one function in as few launches of `batch` as hold them: see kernels/launch.cuh.
+// Calls `use` with each share of `jobs`, which are all of `one`, that a launch of `batch` holds.
+template <class Each, class Use>
+void for_shares(const Function& batch, const Function& one, std::span<Each> jobs, const Use& use) {
+  const size_t most = batch.word_count() / (1 + one.word_count());
+  for (size_t i = 0; i < jobs.size(); i += most)
+    use(jobs.subspan(i, std::min(most, jobs.size() - i)));
+}
+
+// Runs such a share: see `Batch` in kernels/launch.cuh.
 void enqueue_merged(Stream& stream, const Function& batch, std::span<const Job> jobs);
 
 }  // namespace tenplug::cuda

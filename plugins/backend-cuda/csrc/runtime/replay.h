@@ -4,8 +4,12 @@
 // stay where they were: weights, and working memory, which the allocator hands out again. So each
 // run of steps that touch only such buffers becomes a graph, and the few steps between them, which
 // read a new batch or write a result, are launched as they are. Nothing is copied.
+//
+// Those that move often go round a few places, as the allocator hands out the results of earlier
+// calls again. Each such set of addresses then gets one graph for the whole replay.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -22,6 +26,7 @@ class Replay {
   struct Command {
     Steps steps;
     std::vector<Operand> operands;
+    std::vector<bool> writes;  // For each operand.
   };
 
   explicit Replay(std::vector<Command> commands) : commands_(std::move(commands)) {}
@@ -45,14 +50,28 @@ class Replay {
     std::unique_ptr<Capture> capture;  // Null for commands that are launched one by one.
   };
 
-  // Notes the buffers of a call, and returns whether `segments_` still suit it.
-  bool observe(Stream& stream, std::span<const uint64_t> addresses);
+  // One set of addresses.
+  struct Round {
+    int visits = 0;
+    bool recent = false;  // Whether it has come up since the last sweep.
+    std::unique_ptr<Capture> capture;
+  };
+
+  // Notes the buffers of a call, and whether `segments_` still suit it.
+  void observe(Stream& stream, std::span<const uint64_t> addresses);
+  // Returns the graph of the whole replay for these addresses, if they keep coming up.
+  const Capture* whole(Stream& stream, std::span<const uint64_t> addresses);
+  // Returns null if the driver refuses.
+  std::unique_ptr<Capture> record(Stream& stream, std::span<const Command> commands,
+                                  std::span<const uint64_t> addresses);
   void divide(Stream& stream, std::span<const uint64_t> addresses);
 
   const std::vector<Command> commands_;
   Stream* stream_ = nullptr;
   std::vector<Track> tracks_;
   std::vector<Segment> segments_;
+  bool divided_ = false;
+  std::map<std::vector<uint64_t>, Round> rounds_;
   int refusals_ = 0;
 };
 

@@ -8,23 +8,18 @@ from __future__ import annotations
 import itertools
 import math
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tenplug.plugin import Call, Prepared
 from tenplug_cuda import _native
 from tenplug_cuda._devices import properties
 from tenplug_cuda._library_calls import (
     LARGEST,
     OptionalLibrary,
-    alignment,
     copied,
-    is_aligned,
     is_dense,
 )
 from tenplug_cuda._nest import Axis
 from tenplug_cuda._recipe import Recipe, View
-
-Activation = Literal["relu", "gelu_tanh"]
 
 _LIBRARY = OptionalLibrary(
     "libcublasLt.so.13",
@@ -58,39 +53,35 @@ class Product(NamedTuple):
     a: Matrix
     b: Matrix
     d: Matrix
+    added: bool
     biased: bool
-    activation: Activation | None
+    gelu: bool
 
 
-def matmul(call: Call) -> Prepared | None:
-    recipe = Recipe(call)
-    a, b, out = recipe.views
-    return recipe.finish() if multiply(recipe, a, b, recipe.lay_out(out)) else None
+class Epilogue(NamedTuple):
+    """What follows a product, in this order.
 
-
-def linear(call: Call) -> Prepared | None:
-    recipe = Recipe(call)
-    x, weight, *_, out = recipe.views
-    done = multiply(recipe, x, weight.transposed(), recipe.lay_out(out), recipe.inputs[2])
-    return recipe.finish() if done else None
-
-
-def multiply(
-    recipe: Recipe,
-    a: View,
-    b: View,
-    out: View,
-    bias: View | None = None,
-    activation: Activation | None = None,
-) -> bool:
-    """Add the steps of `out = activation(a @ b + bias)`, for a contiguous `out` and a 1-d `bias`.
-
-    Return False if the library cannot do it, after which the recipe is of no use. NVIDIA does not
-    promise that its ReLU keeps a NaN.
+    Attributes:
+        bias: A vector, which is added to each row.
+        addend: An aligned tensor that lies like the result.
+        gelu: Whether GELU's tanh form is applied.
     """
+
+    bias: View | None = None
+    addend: View | None = None
+    gelu: bool = False
+
+
+def multiply(recipe: Recipe, a: View, b: View, out: View, epilogue: Epilogue) -> bool:
+    """Add the steps of `a @ b` and its epilogue, into a contiguous `out`.
+
+    Return False, with no step added, if the library cannot.
+    """
+    bias, addend, gelu = epilogue
     if not out.dtype.floating or max(*a.shape[-2:], b.shape[-1]) > LARGEST or not _LIBRARY.load():
         return False
-    if bias and (not is_dense(bias) or not is_aligned(recipe, bias)):
+    kept = len(recipe.steps)
+    if bias and (not is_dense(bias) or not recipe.is_aligned(bias)):
         bias = copied(recipe, bias)
     views, axes = _batched(recipe, _readable(recipe, a), _readable(recipe, b), out)
     *looped, batch = axes
@@ -100,20 +91,24 @@ def multiply(
         *(range(axis.size) for axis in looped), range(0, batch.size, _LARGEST_BATCH)
     ):
         place = list(zip((*indices, first), axes, strict=True))
-        a, b, out = (
+        a, b, d = (
             view.shifted(sum(index * axis.strides[which] for index, axis in place))
             for which, view in enumerate(views)
         )
         count = min(batch.size - first, _LARGEST_BATCH)
         right, left, result = (
             _matrix(recipe, view, stride if count > 1 else 0)
-            for view, stride in zip((a, b, out), batch.strides, strict=True)
+            for view, stride in zip((a, b, d), batch.strides, strict=True)
         )
         tf32 = recipe.call.modes.tf32
-        product = Product(out.dtype.name, tf32, count, left, right, result, bool(bias), activation)
+        product = Product(
+            out.dtype.name, tf32, count, left, right, result, bool(addend), bool(bias), gelu
+        )
         if (plan := _plan(recipe.call.device.index, product)) is None:
+            del recipe.steps[kept:]
             return False
-        pieces.append((plan, (b.at, a.at, out.at)))
+        c = addend and addend.shifted(sum(index * axis.strides[2] for index, axis in place))
+        pieces.append((plan, (b.at, a.at, c and c.at, d.at)))
 
     needed = max(plan.scratch for plan, _ in pieces)
     scratch = recipe.scratch(needed) if needed else None
@@ -153,7 +148,7 @@ def _matrix(recipe: Recipe, view: View, batch_stride: int) -> Matrix:
     stride, by_columns = storage
     rows, columns = view.shape if by_columns else view.shape[::-1]
     size = view.dtype.itemsize
-    aligned_to = math.gcd(alignment(recipe, view), stride * size, batch_stride * size)
+    aligned_to = math.gcd(recipe.alignment(view), stride * size, batch_stride * size)
     return Matrix(rows, columns, stride, batch_stride, aligned_to, by_columns)
 
 

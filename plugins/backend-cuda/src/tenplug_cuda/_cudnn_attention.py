@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from tenplug.plugin import DTYPES, Call, Prepared, dense_strides
 from tenplug_cuda import _elementwise, _native
 from tenplug_cuda._cudnn_plans import CUDNN, add_step, is_settled, problem_of
-from tenplug_cuda._library_calls import LARGEST, OptionalLibrary, is_aligned, is_dense
+from tenplug_cuda._library_calls import LARGEST, OptionalLibrary, filled_up, is_dense
 from tenplug_cuda._nest import replaced
-from tenplug_cuda._recipe import THREADS, Field, Recipe, Shape, View, ceil_div, is_half
+from tenplug_cuda._recipe import THREADS, Field, Operand, Recipe, Shape, View, ceil_div, is_half
 
 _RUNTIME = OptionalLibrary(
     "libcudart.so.13", "nvidia-cuda-runtime>=13,<14", "attention", _native.load_cuda_runtime
@@ -137,11 +137,11 @@ class _Graph:
             strides[3] == 1
             and all(stride >= shape[3] and stride % _VECTOR == 0 for stride in strides[:3])
             and sum(map(math.prod, zip(shape, strides, strict=True))) <= LARGEST
-            and is_aligned(self._recipe, view)
+            and self._recipe.is_aligned(view)
         )
         if readable and shape == view.shape:
             return view.over(shape, strides)
-        return self._copy(view, shape)
+        return filled_up(self._recipe, view, shape)  # cuDNN multiplies the padding too.
 
     def output(self, view: View, like: View) -> View:
         """Return where cuDNN writes an output, with the rows of `like`, lying as it does."""
@@ -152,7 +152,7 @@ class _Graph:
             order = _ROWS_OUTSIDE_HEADS if like.strides[1] < like.strides[2] else None
             view = recipe.lay_out(view, order)
         shape = replaced(view.shape, 2, like.shape[2])
-        if shape == view.shape and is_aligned(recipe, view):
+        if shape == view.shape and recipe.is_aligned(view):
             return view
         written = recipe.temporary(view.dtype, shape, order)
         self._copies_back.append((written._replace(shape=view.shape), view))
@@ -165,7 +165,9 @@ class _Graph:
         problem = problem_of(self._recipe.call, views)._replace(
             causal=self._causal, masked=self.mask is not None, padded=self._padded
         )
-        return add_step(self._recipe, problem, views, *self._recipe.scalars)
+        (scale,) = self._recipe.scalars
+        assert isinstance(scale, Operand)
+        return add_step(self._recipe, problem, views, scale)
 
     def finish(self) -> Prepared:
         for written, output in self._copies_back:
@@ -190,20 +192,9 @@ class _Graph:
         """Return the mask as cuDNN can read it: dense, and repeated only for items and heads."""
         planes = _planes(mask)
         mask = mask._replace(shape=(*planes, *self._lengths))
-        if self._lengths == (queries, keys) and is_dense(mask) and is_aligned(self._recipe, mask):
+        if self._lengths == (queries, keys) and is_dense(mask) and self._recipe.is_aligned(mask):
             return mask.dense()
-        return self._copy(mask, (*planes, queries, keys))
-
-    def _copy(self, view: View, shape: Shape) -> View:
-        """Return a dense copy, filled up to `shape` with zeros: cuDNN multiplies padding too."""
-        copy = self._recipe.temporary(view.dtype, shape)
-        for axis in (2, 3):
-            if missing := shape[axis] - view.shape[axis]:
-                rest = copy._replace(shape=replaced(shape, axis, missing))
-                rest = rest.shifted(view.shape[axis] * copy.strides[axis])
-                _elementwise.copy(self._recipe, _elementwise.zeros_like(rest), rest)
-        _elementwise.copy(self._recipe, view, copy._replace(shape=view.shape))
-        return copy
+        return filled_up(self._recipe, mask, (*planes, queries, keys))
 
     def _real_lengths(self) -> Sequence[View]:
         if not self._padded:

@@ -2,24 +2,44 @@
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 from tenplug.plugin import Call, Prepared
 from tenplug_cuda import _elementwise
 from tenplug_cuda._cudnn_plans import CUDNN, add_step, is_settled, problem_of
-from tenplug_cuda._library_calls import LARGEST, copied, is_aligned, is_dense
+from tenplug_cuda._library_calls import LARGEST, copied, is_dense
 from tenplug_cuda._recipe import Recipe, View
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 _CHANNELS_FIRST = (0, 1, 2, 3)
 
 
+class Fused(NamedTuple):
+    """What a graph knows of a forward convolution. cuDNN then adds the bias too.
+
+    Attributes:
+        residual: A tensor to add to the result, before any ReLU.
+        steady: Whether the weight seldom changes, so that the graph should keep it rearranged.
+    """
+
+    residual: View | None
+    relu: bool
+    steady: bool
+
+
 def convolution(call: Call) -> Prepared | None:
     """Prepare any of the three ops. Each makes one of x, weight and out from the other two."""
+    return recipe.finish() if convolve(recipe := Recipe(call)) else None
+
+
+def convolve(recipe: Recipe, fused: Fused | None = None) -> bool:
+    """Add the steps, or return False if cuDNN cannot run them."""
+    call, (first, second, *bias, out) = recipe.call, recipe.views
     stride, padding, dilation = (call.attrs[name] for name in ("stride", "padding", "dilation"))
-    largest = max(*(spec.size for spec in call.specs), *stride, *padding, *dilation)
+    largest = max(*(math.prod(x.shape) for x in recipe.views), *stride, *padding, *dilation)
     if largest > LARGEST or not CUDNN.load():
-        return None
-    recipe = Recipe(call)
-    first, second, *bias, out = recipe.views
+        return False
     # Tensor cores want channels last, but the fast kernels for float64 are channels-first.
     order = _CHANNELS_FIRST if out.dtype.itemsize == 8 else _CHANNELS_LAST
     if call.op == "conv2d_backward_weight":
@@ -30,21 +50,32 @@ def convolution(call: Call) -> Prepared | None:
         weight, images = second, (first.shape, out.shape)
 
     def fits(view: View) -> bool:
-        return is_dense(view, order) and is_aligned(recipe, view)
+        return is_dense(view, order) and recipe.is_aligned(view)
 
-    # cuDNN tells a layout by all of its strides, those of axes of size 1 too.
-    views = [x.dense(order) if fits(x) else copied(recipe, x, order) for x in (first, second)]
+    def readable(view: View) -> View:
+        # cuDNN tells a layout by all of its strides, those of axes of size 1 too.
+        return view.dense(order) if fits(view) else copied(recipe, view, order)
+
+    if fused and fused.steady and second.at != first.at:
+        second = recipe.lay_out(second, order)
     result = out.dense(order) if fits(out) else recipe.temporary(out.dtype, out.shape, order)
-    views.append(result)
+    bias = [x.over((1, *x.shape, 1, 1), (0, *x.strides, 0, 0)) for x in bias]
+    addends = [*filter(None, [fused.residual]), *bias] if fused else []
+    views = [readable(first), readable(second), result, *map(readable, addends)]
+    relu = bool(fused and fused.relu)
+    # A network has too many layers to compile an epilogue for each.
     settled = is_settled(call, (weight.shape, stride, padding, dilation), images)
     problem = problem_of(call, views)._replace(
-        may_compile=settled, stride=stride, padding=padding, dilation=dilation
+        may_compile=settled and not addends and not relu,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        relu=relu,
     )
     if not add_step(recipe, problem, views):
-        return None
-    if bias:
-        per_channel = bias[0].over(out.shape, (0, *bias[0].strides, 0, 0))
-        _elementwise.apply(recipe, "Add", out, result, per_channel)
+        return False
+    if bias and not fused:
+        _elementwise.apply(recipe, "Add", out, result, bias[0].stretched(out.shape))
     elif not fits(out):
         _elementwise.copy(recipe, result, out)
-    return recipe.finish()
+    return True

@@ -44,6 +44,7 @@ class Problem(NamedTuple):
     stride: Shape = ()
     padding: Shape = ()
     dilation: Shape = ()
+    relu: bool = False
     causal: bool = False
     masked: bool = False
     padded: bool = False

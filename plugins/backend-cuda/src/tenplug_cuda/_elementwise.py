@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tenplug.plugin import DTYPES, Call, DType, Prepared
-from tenplug_cuda._nest import Axis, Nest, inputs, lanes, nest
-from tenplug_cuda._recipe import MOST_ARGUMENTS, Recipe, View, ceil_div, number_slot
+from tenplug_cuda._nest import LARGE, Axis, Nest, inputs, lanes, nest, rows
+from tenplug_cuda._recipe import MOST_ARGUMENTS, Operand, Recipe, View, ceil_div, number_slot
 
 _TILE = 64  # `Transpose::kSide`.
 _NARROWEST_TRANSPOSE = 16  # Below this, most of each tile would be empty.
@@ -30,6 +30,8 @@ def apply(recipe: Recipe, name: str, out: View, *views: View) -> None:
     """Add `out = name::of(views...)`, for views that all have the output's shape."""
     loops = nest(out.shape, [x.strides for x in (*views, out)], lead=-1)
     loops = loops._replace(lanes=lanes(views[0].dtype, out.dtype))
+    if math.prod(out.shape) >= LARGE:
+        loops = loops.specialised(recipe, (*views, out))
     dtypes = ", ".join(x.dtype.name for x in (out, *views))
     body = f"Map<{name}, {loops.type}, {dtypes}>"
     recipe.each(body, loops.count, loops.fields, inputs(views), out.at)
@@ -42,6 +44,13 @@ def copy(recipe: Recipe, source: View, target: View) -> None:
         if _transpose(recipe, source, target):
             return
     apply(recipe, "Identity", target, source)
+
+
+def join_rows(recipe: Recipe, source: View, target: View) -> None:
+    """Add a copy of a matrix with gaps between its long rows to one without."""
+    each = rows(target)
+    fields = each.fields, source.strides[0], source.at, target.at
+    recipe.kernel(f"JoinRows<{each.type}, {raw(target.dtype)}>", each.blocks, fields)
 
 
 def _transpose(recipe: Recipe, source: View, target: View) -> bool:
@@ -88,7 +97,7 @@ def fill(call: Call) -> Prepared:
     recipe = Recipe(call)
     (out,) = recipe.views
     recipe.slots[0] = number_slot(out.dtype)  # A double cannot hold every int64.
-    copy(recipe, zeros_like(out)._replace(at=recipe.scalars[0]), out)
+    copy(recipe, zeros_like(out)._replace(at=Operand(0)), out)
     return recipe.finish()
 
 

@@ -38,9 +38,9 @@ def function(device: int, body: str) -> _native.Function:
     return _native.Function(device, body, *image)
 
 
-def batch_of(device: int, body: str) -> _native.Function:
-    """Return the kernel that runs many of `body` in one launch."""
-    return function(device, f"Batch<{body}>")
+def batch_of(device: int, body: str, nbytes: int) -> _native.Function:
+    """Return the kernel that runs many of `body` in one launch, given the bytes of all."""
+    return function(device, f"Batch<{body}, {2048 if nbytes <= 2048 else 16384}>")
 
 
 @cache

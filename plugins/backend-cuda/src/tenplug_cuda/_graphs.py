@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from tenplug.plugin import DeviceId, Graphs, Launch, Prepared, Step, Subgraph
 from tenplug_cuda import _native
+from tenplug_cuda._functions import batch_of
+from tenplug_cuda._tables import JOINED
 
 
 class CudaGraphs(Graphs):
     arena = True
+    joins = frozenset(JOINED)
 
     def prepare(self, subgraph: Subgraph) -> Prepared | None:
         from tenplug_cuda._fusion import prepare  # Eager programs never pay for this import.
@@ -17,4 +21,4 @@ class CudaGraphs(Graphs):
         return prepare(subgraph)
 
     def replay(self, device: DeviceId, steps: Sequence[Step]) -> Launch:
-        return _native.replay(steps)
+        return _native.replay(steps, partial(batch_of, device.index))

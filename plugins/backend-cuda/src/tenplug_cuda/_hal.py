@@ -29,6 +29,7 @@ _LEGACY_STREAM = 1
 
 class CudaHal(Hal, Streams, Memory, Sharing, Batches):
     fork_safe = False
+    wide_weights = True
     dlpack_type = 2
 
     # The native functions themselves: a Python frame round `allocate` would double its cost.

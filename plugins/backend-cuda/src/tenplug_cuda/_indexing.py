@@ -54,10 +54,10 @@ def scatter(call: Call) -> Prepared:
 
     adds, rule = call.op == "scatter_add", _rule_of(call, x)
     order_matters = x.dtype.floating and call.modes.deterministic
-    if adds and x.dtype.itemsize >= 4 and not order_matters:
-        _scatter_atomically(recipe, out, index, values, axis, rule)
-    else:
-        _scatter_in_order(recipe, out, index, values, axis, rule, adds)
+    # With one index along the axis, as in a step of decoding, no two values meet.
+    any_order = x.dtype.itemsize >= 4 and not order_matters if adds else index.shape[axis] == 1
+    add_steps = _scatter_at_once if any_order else _scatter_in_order
+    add_steps(recipe, out, index, values, axis, rule, adds)
     return recipe.finish()
 
 
@@ -71,14 +71,14 @@ def embedding_backward(call: Call) -> Prepared:
     return recipe.finish()
 
 
-def _scatter_atomically(
-    recipe: Recipe, out: View, index: View, values: View, axis: int, rule: Field
+def _scatter_at_once(
+    recipe: Recipe, out: View, index: View, values: View, axis: int, rule: Field, adds: bool
 ) -> None:
     strides = replaced(out.strides, axis, 0), index.strides, values.strides
     loops = nest(index.shape, strides, lead=2)
-    dtype = out.dtype if out.dtype.floating else raw(out.dtype)
+    dtype = out.dtype if adds and out.dtype.floating else raw(out.dtype)
     fields = loops.fields, rule, out.strides[axis], out.at, index.at, values.at
-    recipe.each(f"AtomicScatter<{loops.type}, {dtype}>", loops.count, fields)
+    recipe.each(f"Scatter<{loops.type}, {dtype}, {str(adds).lower()}>", loops.count, fields)
 
 
 def _scatter_in_order(

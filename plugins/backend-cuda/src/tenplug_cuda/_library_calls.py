@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,10 +10,8 @@ from ctypes import CDLL
 from tenplug.plugin import BackendUnavailable, load_library
 from tenplug_cuda import _elementwise
 from tenplug_cuda._libraries import install_hint, search_path
-from tenplug_cuda._recipe import Recipe, View
-
-ALIGNMENT = 16
-"""The most that is known of any address, in bytes: a tensor may lie anywhere in an arena."""
+from tenplug_cuda._nest import replaced
+from tenplug_cuda._recipe import Recipe, Shape, View
 
 LARGEST = 2**31 - 1
 """Of the sizes and strides that the libraries are given."""
@@ -82,24 +79,6 @@ class OptionalLibrary:
         return None
 
 
-def alignment(recipe: Recipe, view: View) -> int:
-    """Return the bytes, up to 16, that the address of a view's first element is a multiple of."""
-    assert view.at is not None
-    specs = (*recipe.call.inputs, *recipe.call.outputs)
-    unaligned = [
-        given.at.position
-        for spec, given in zip(specs, (*recipe.inputs, *recipe.outputs), strict=True)
-        # Where the strides were changed, the launch gets a fresh tensor.
-        if spec and given and given.at and not spec.aligned and spec.has_strides(given.strides)
-    ]
-    start = view.dtype.itemsize if view.at.position in unaligned else ALIGNMENT
-    return math.gcd(start, view.at.offset)
-
-
-def is_aligned(recipe: Recipe, view: View) -> bool:
-    return alignment(recipe, view) == ALIGNMENT
-
-
 def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
     """Return whether `view.dense(order)` has each element where `view` has it."""
     steps = zip(view.shape, view.strides, view.dense(order).strides, strict=True)
@@ -108,6 +87,16 @@ def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
 
 def copied(recipe: Recipe, view: View, order: Sequence[int] | None = None) -> View:
     """Return a dense and aligned copy of `view`, in working memory."""
-    copy = recipe.temporary(view.dtype, view.shape, order)
-    _elementwise.copy(recipe, view, copy)
+    return filled_up(recipe, view, view.shape, order)
+
+
+def filled_up(recipe: Recipe, view: View, shape: Shape, order: Sequence[int] | None = None) -> View:
+    """Return `copied(view)`, with zeros after it up to `shape`."""
+    copy = recipe.temporary(view.dtype, shape, order)
+    for axis, size in enumerate(view.shape):
+        if size < shape[axis]:
+            rest = copy._replace(shape=replaced(shape, axis, shape[axis] - size))
+            rest = rest.shifted(size * copy.strides[axis])
+            _elementwise.copy(recipe, _elementwise.zeros_like(rest), rest)
+    _elementwise.copy(recipe, view, copy._replace(shape=view.shape))
     return copy

@@ -7,10 +7,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenplug.plugin import MAX_RANK, DType
-from tenplug_cuda._recipe import THREADS, Field, Shape, View, ceil_div
+from tenplug_cuda._recipe import THREADS, Field, Recipe, Shape, View, ceil_div
 
 _USUAL_RANK = 5
 """Nests of more axes are rare, and get kernels of their own, whose launches are slower."""
+
+LARGE = 2**16
+"""From this many elements on, a kernel is worth compiling for how its tensors lie."""
+
+_TURNS = 4, 8
+"""How many vectors of a row each thread may keep in registers."""
+
+_NARROWEST_HELD_ROW = 128
 
 
 class Axis(NamedTuple):
@@ -24,10 +32,28 @@ class Nest(NamedTuple):
     axes: list[Axis]
     lanes: int = 1
     usual_rank: int = _USUAL_RANK
+    whole: int = 0
+    repeated: int = 0
+
+    def specialised(self, recipe: Recipe, views: Sequence[View], *outer: Axis) -> Nest:
+        """Return these loops with all that a kernel can be told about its first tensors.
+
+        `outer` are further axes, along which the loops are repeated.
+        """
+        fastest, *others = self.axes
+        whole = repeated = 0
+        for k, view in enumerate(views):
+            repeated |= (fastest.strides[k] == 0) << k
+            starts = fastest.size, *(axis.strides[k] for axis in (*others, *outer))
+            vectors = fastest.strides[k] == 1 and math.gcd(*starts) % self.lanes == 0
+            whole |= (vectors and self.lanes > 1 and recipe.is_aligned(view)) << k
+        rank = len(self.axes) if len(self.axes) <= 2 else self.usual_rank
+        return self._replace(usual_rank=rank, whole=whole, repeated=repeated)
 
     @property
     def type(self) -> str:
-        return f"Nest<{len(self.axes[0].strides)}, {self.lanes}, {self._capacity}>"
+        known = f", {self.whole:#b}, {self.repeated:#b}" if self.whole or self.repeated else ""
+        return f"Nest<{len(self.steps)}, {self.lanes}, {self._capacity}{known}>"
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -107,15 +133,40 @@ def power_of_two(least: int, most: int = THREADS) -> int:
 
 
 class Rows(NamedTuple):
+    """Contiguous rows, each shared by a team of threads."""
+
     number: int
     width: int
     team: int
+    lanes: int = 1
+    turns: int = 0
+
+    @property
+    def type(self) -> str:
+        return f"Rows<{self.lanes}, {self.turns}>"
+
+    @property
+    def fields(self) -> Field:
+        return self.number, self.width, self.team
 
     @property
     def blocks(self) -> int:
         return ceil_div(self.number, THREADS // self.team)
 
 
-def rows(count: int, width: int, per_thread: int) -> Rows:
-    """Return rows whose teams are just large enough for `per_thread` elements in each thread."""
-    return Rows(count, width, power_of_two(ceil_div(width, per_thread)))
+def rows(x: View) -> Rows:
+    """Return the rows along the last axis of `x`."""
+    *leading, width = x.shape
+    vector = lanes(x.dtype)
+    return Rows(
+        math.prod(leading), width, power_of_two(ceil_div(width, _TURNS[0] * vector)), vector
+    )
+
+
+def held_rows(recipe: Recipe, x: View) -> Rows:
+    """Return `rows(x)`, to be kept in registers if they fit and all the op's tensors allow it."""
+    each = rows(x)
+    vectors, rest = divmod(each.width, each.lanes)
+    if rest or each.width < _NARROWEST_HELD_ROW or not all(map(recipe.is_aligned, recipe.views)):
+        return each
+    return each._replace(turns=next((n for n in _TURNS if vectors <= n * each.team), 0))

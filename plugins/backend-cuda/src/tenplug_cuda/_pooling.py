@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import struct
-
 from tenplug.plugin import DTYPES, Call, Prepared
 from tenplug_cuda._nest import counter, divisor, lanes, nest
-from tenplug_cuda._recipe import Field, Recipe, Shape, View
-
-(_ONE,) = struct.unpack("q", struct.pack("d", 1.0))
+from tenplug_cuda._recipe import Field, Recipe, Shape, View, double
 
 
 def _order(x: View) -> Shape | None:
@@ -47,7 +43,7 @@ def max_pool_backward(call: Call) -> Prepared:
     grad, out = (recipe.lay_out(view, _order(x)) for view in (grad, out))
     winners = recipe.temporary(DTYPES["int32"], grad.shape, _order(x))
     _pool(recipe, "MaxPool<{}, {}>", x, winners, x.at, None, winners.at)
-    _pool(recipe, "SumPool<{}, {}, true>", grad, out, _ONE, grad.at, out.at, winners.at)
+    _pool(recipe, "SumPool<{}, {}, true>", grad, out, double(1), grad.at, out.at, winners.at)
     return recipe.finish()
 
 

@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tenplug.plugin import ARRAY_OPS, DTYPES, NN_OPS, Call, DType, Prepared, Spec, dense_strides
+from tenplug.plugin import (
+    ARRAY_OPS,
+    DTYPES,
+    NN_OPS,
+    Call,
+    DType,
+    Node,
+    Prepare,
+    Prepared,
+    Spec,
+    Value,
+    dense_strides,
+)
 from tenplug_cuda import _native
 from tenplug_cuda._devices import properties
 from tenplug_cuda._functions import function
@@ -17,6 +31,9 @@ THREADS = 256
 
 MOST_ARGUMENTS = 16
 """Of one launch, as in arguments.h."""
+
+ALIGNMENT = 16
+"""The most that is known of any address, in bytes: a tensor may lie anywhere in an arena."""
 
 _SCRATCH_ALIGNMENT = 256
 _BLOCKS_PER_PROCESSOR = 8  # 2,048 threads, the most that any processor holds.
@@ -58,6 +75,11 @@ class View(NamedTuple):
         """Return this laid out without gaps, with its axes in `order` from the slowest."""
         return self._replace(strides=dense_strides(self.shape, order))
 
+    def stretched(self, shape: Shape) -> View:
+        """Return this broadcast to `shape`."""
+        steps = [0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True)]
+        return self.over(shape, [0] * (len(shape) - len(steps)) + steps)
+
     def transposed(self) -> View:
         """Return a matrix with its rows as columns."""
         return self.over(self.shape[::-1], self.strides[::-1])
@@ -78,6 +100,11 @@ def widened(dtype: DType) -> DType:
     return DTYPES["float32"] if is_half(dtype) else dtype
 
 
+def double(number: float) -> int:
+    """Return the field that holds a float64."""
+    return int.from_bytes(struct.pack("<d", number), "little")
+
+
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
@@ -96,7 +123,7 @@ class Recipe:
         first_scalar = len(call.inputs)
         first_output = first_scalar + len(_SCHEMAS[call.op].scalars)
         self.inputs = _views(call.inputs, 0)
-        self.scalars = [Operand(position) for position in range(first_scalar, first_output)]
+        self.scalars: Sequence[int | Operand] = [*map(Operand, range(first_scalar, first_output))]
         self.outputs = _views(call.outputs, first_output)
         self.slots = [
             *("-" if x is None else number_slot(x.dtype) if x.number else "r" for x in call.inputs),
@@ -105,6 +132,15 @@ class Recipe:
         ]
         self.steps: list[_native.Step] = []
         self._scratch = 0
+        self._specs = (*call.inputs, *call.outputs)
+        self._given = [*self.inputs, *self.outputs]  # How the core is to supply each of those.
+
+    def focus(self, node: Node, views: Mapping[Value, View]) -> None:
+        """Make the inputs, outputs, scalars and attributes those of one node of a fused launch."""
+        self.call = self.call._replace(op=node.op, attrs=node.attrs)
+        self.inputs = [x and views[x] for x in node.inputs]
+        self.outputs = [views[x] if x else None for x in node.outputs]
+        self.scalars = list(map(double, node.scalars))
 
     @property
     def views(self) -> list[View]:
@@ -118,9 +154,24 @@ class Recipe:
     def lay_out(self, view: View, order: Sequence[int] | None = None) -> View:
         """Return `view.dense(order)`, and have the core supply that input or output so."""
         dense = view.dense(order)
-        for views in (self.inputs, self.outputs):
+        for views in (self.inputs, self.outputs, self._given):
             views[:] = [dense if other and other.at == view.at else other for other in views]
         return dense
+
+    def alignment(self, view: View) -> int:
+        """Return the bytes, up to 16, that the address of a view's start is a multiple of."""
+        assert view.at is not None
+        unaligned = [
+            given.at.position
+            for spec, given in zip(self._specs, self._given, strict=True)
+            # Where the strides were changed, the launch gets a fresh tensor.
+            if spec and given and given.at and not spec.aligned and spec.has_strides(given.strides)
+        ]
+        start = view.dtype.itemsize if view.at.position in unaligned else ALIGNMENT
+        return math.gcd(start, view.at.offset)
+
+    def is_aligned(self, view: View) -> bool:
+        return not view.number and self.alignment(view) == ALIGNMENT
 
     def scratch(self, nbytes: int) -> Operand:
         """Reserve working memory, at a multiple of 256 bytes from the start of the launch's."""
@@ -149,12 +200,20 @@ class Recipe:
 
     def finish(self) -> Prepared:
         launch = _native.launch("".join(self.slots) + "w" * bool(self._scratch), self.steps)
-        return Prepared(
-            launch,
-            self._scratch,
-            _changed_strides(self.inputs, self.call.inputs),
-            _changed_strides(self.outputs, self.call.outputs),
-        )
+        count = len(self.call.inputs)
+        inputs = _changed_strides(self._given[:count], self._specs[:count])
+        outputs = _changed_strides(self._given[count:], self._specs[count:])
+        return Prepared(launch, self._scratch, inputs, outputs)
+
+
+def following(add_steps: Callable[[Recipe], None]) -> Prepare:
+    """Return the `prepare` of an op whose steps can also be part of a fused launch."""
+
+    def prepare(call: Call) -> Prepared:
+        add_steps(recipe := Recipe(call))
+        return recipe.finish()
+
+    return prepare
 
 
 def number_slot(dtype: DType) -> str:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from tenplug.plugin import Call, Prepared, dense_strides
 from tenplug_cuda._nest import (
+    LARGE,
     Nest,
+    Rows,
     divisor,
     inputs,
     lanes,
@@ -16,7 +18,6 @@ from tenplug_cuda._nest import (
     nest,
     power_of_two,
     replaced,
-    rows,
 )
 from tenplug_cuda._recipe import THREADS, Field, Recipe, View, ceil_div, widened
 
@@ -24,7 +25,7 @@ _FORMULAS = {"sum": "Add", "prod": "Multiply", "max": "Maximum", "min": "Minimum
 
 _WARP = 32
 _FEWEST_ITEMS = 8  # For one thread. With fewer, combining the threads costs more than they save.
-_MOST_ITEMS = 256  # For one thread. Rounding errors grow with what is added up in sequence.
+_MOST_ITEMS = 128  # For one thread. Rounding errors grow with what is added up in sequence.
 _CHUNK = 32  # Of a scan.
 _CHUNK_OF_FACTORS = 2**16  # The product of a chunk may overflow where the running one does not.
 
@@ -43,14 +44,17 @@ def reduce(recipe: Recipe, reducer: Reducer, axes: Sequence[int], *views: View) 
     kept_shape = [1 if axis in axes else size for axis, size in enumerate(shape)]
     kept = nest(kept_shape, [*strides, dense_strides(kept_shape)], lead=0)
     reduced = nest([size if axis in axes else 1 for axis, size in enumerate(shape)], strides, 0)
-    reduced = reduced._replace(lanes=lanes(views[0].dtype))
+    kept, reduced = _with_lanes(recipe, kept, reduced, views)
 
     team, spacing = _teams(kept, reduced)
     tiles = ceil_div(kept.count, THREADS // team)
     share = ceil_div(reduced.count, team)
-    to_fill_device = min(ceil_div(recipe.resident_blocks, tiles), share // _FEWEST_ITEMS)
-    splits = max(to_fill_device, ceil_div(share, _MOST_ITEMS))
-    partial = recipe.scratch(kept.count * splits * reducer.state_bytes) if splits > 1 else None
+    # Half as many blocks as could be resident are as many as these kernels have registers for.
+    wave = max(recipe.resident_blocks // 2 // tiles, 1)
+    waves = ceil_div(share, wave * _MOST_ITEMS)
+    splits = max(min(wave * waves, share // _FEWEST_ITEMS), 1)
+    outputs = math.prod(kept_shape)
+    partial = recipe.scratch(outputs * splits * reducer.state_bytes) if splits > 1 else None
 
     dtypes = ", ".join(view.dtype.name for view in views)
     recipe.kernel(
@@ -60,8 +64,22 @@ def reduce(recipe: Recipe, reducer: Reducer, axes: Sequence[int], *views: View) 
         (inputs(views), reducer.fields),
     )
     if partial:
-        merged = rows(kept.count, splits, per_thread=1)
-        recipe.kernel(f"Merge<{reducer.type}>", merged.blocks, merged, partial, reducer.fields)
+        merged = Rows(outputs, splits, power_of_two(ceil_div(splits, 2)))
+        fields = merged.fields, partial, reducer.fields
+        recipe.kernel(f"Merge<{reducer.type}>", merged.blocks, fields)
+
+
+def _with_lanes(
+    recipe: Recipe, kept: Nest, reduced: Nest, views: Sequence[View]
+) -> tuple[Nest, Nest]:
+    """Return the two nests, with lanes along the one that is faster."""
+    vector = lanes(views[0].dtype)
+    if math.prod(views[0].shape) < LARGE:
+        return kept, reduced._replace(lanes=vector)
+    columns = kept._replace(lanes=vector).specialised(recipe, views, *reduced.axes)
+    if columns.whole & 1:
+        return columns, reduced.specialised(recipe, views)
+    return kept, reduced._replace(lanes=vector).specialised(recipe, views, *kept.axes)
 
 
 def _teams(kept: Nest, reduced: Nest) -> tuple[int, int]:

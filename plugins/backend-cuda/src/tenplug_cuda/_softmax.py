@@ -2,38 +2,25 @@
 
 from __future__ import annotations
 
-import math
-
-from tenplug.plugin import Call, Prepared
 from tenplug_cuda._elementwise import formula
 from tenplug_cuda._indexing import index_rule
-from tenplug_cuda._nest import Rows, lanes, rows
-from tenplug_cuda._recipe import Recipe, View
-
-_VECTORS_PER_THREAD = 4
+from tenplug_cuda._nest import held_rows
+from tenplug_cuda._recipe import Recipe
 
 
-def rows_of(x: View) -> Rows:
-    """Return the rows along the last axis of a contiguous tensor."""
-    return rows(math.prod(x.shape[:-1]), x.shape[-1], _VECTORS_PER_THREAD * lanes(x.dtype))
+def softmax(recipe: Recipe) -> None:
+    """Add softmax or its logarithm, forward or backward."""
+    op, views = recipe.call.op, list(map(recipe.lay_out, recipe.views))
+    name, logarithm = formula(op.removeprefix("log_")), str(op.startswith("log_")).lower()
+    each = held_rows(recipe, views[0])
+    body = f"{name}<{each.type}, {views[0].dtype}, {logarithm}>"
+    recipe.kernel(body, each.blocks, each.fields, [view.at for view in views])
 
 
-def softmax(call: Call) -> Prepared:
-    """Prepare softmax or its logarithm, forward or backward."""
-    recipe = Recipe(call)
-    views = list(map(recipe.lay_out, recipe.views))
-    name, logarithm = call.op.removeprefix("log_"), call.op.startswith("log_")
-    body, each = f"{formula(name)}<{views[0].dtype}, {str(logarithm).lower()}>", rows_of(views[0])
-    recipe.kernel(body, each.blocks, each, [view.at for view in views])
-    return recipe.finish()
-
-
-def cross_entropy(call: Call) -> Prepared:
-    """Prepare it, or its backward op."""
-    recipe = Recipe(call)
+def cross_entropy(recipe: Recipe) -> None:
+    """Add it, or its backward op."""
     *grad, logits, target, out = map(recipe.lay_out, recipe.views)
-    each = rows_of(logits)
-    targets = index_rule(each.width, "cross_entropy"), call.attrs["ignore_index"], target.at
-    tensors = [view.at for view in (*grad, logits, out)]
-    recipe.kernel(f"{formula(call.op)}<{logits.dtype}>", each.blocks, each, targets, tensors)
-    return recipe.finish()
+    each, tensors = held_rows(recipe, logits), (*grad, logits, out)
+    targets = index_rule(each.width, "cross_entropy"), recipe.call.attrs["ignore_index"], target.at
+    body = f"{formula(recipe.call.op)}<{each.type}, {', '.join(x.dtype.name for x in tensors)}>"
+    recipe.kernel(body, each.blocks, each.fields, targets, [view.at for view in tensors])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tenplug.plugin import Prepare
 from tenplug_cuda import (
     _attention,
@@ -16,7 +18,7 @@ from tenplug_cuda import (
     _softmax,
     _sorting,
 )
-from tenplug_cuda._recipe import is_half
+from tenplug_cuda._recipe import following, is_half
 
 ELEMENTWISE = (
     *("negative", "abs", "sign", "copysign", "floor", "ceil", "trunc", "round"),
@@ -62,18 +64,26 @@ ARRAY_OPS: dict[str, Prepare] = {
     "searchsorted": _sorting.searchsorted,
     "gather": _indexing.gather,
     **dict.fromkeys(("scatter", "scatter_add"), _indexing.scatter),
-    "matmul": _products.matmul,
+    "matmul": following(_products.matmul),
 }
+
+JOINED: dict[str, Callable[..., None]] = {
+    "cross_entropy": _softmax.cross_entropy,
+    "cross_entropy_backward": _softmax.cross_entropy,
+    "layer_norm": _norms.layer_norm,
+    "layer_norm_backward": _norms.layer_norm_backward,
+    "rms_norm": _norms.layer_norm,
+    "rms_norm_backward": _norms.layer_norm_backward,
+    "batch_norm": _norms.batch_norm,
+    "batch_norm_backward": _norms.batch_norm_backward,
+}
+"""The ops that a graph may fuse with their neighbours, and what adds the steps of each."""
 
 _NN_OPS: dict[str, Prepare] = {
     **dict.fromkeys(ACTIVATIONS, _elementwise.elementwise),
-    **_with_backward(_softmax.softmax, "softmax", "log_softmax"),
-    **_with_backward(_softmax.cross_entropy, "cross_entropy"),
-    **dict.fromkeys(("layer_norm", "rms_norm"), _norms.layer_norm),
-    **dict.fromkeys(("layer_norm_backward", "rms_norm_backward"), _norms.layer_norm_backward),
-    "batch_norm": _norms.batch_norm,
-    "batch_norm_backward": _norms.batch_norm_backward,
-    "linear": _products.linear,
+    **_with_backward(following(_softmax.softmax), "softmax", "log_softmax"),
+    **{op: following(add_steps) for op, add_steps in JOINED.items()},
+    "linear": following(_products.linear),
     "embedding": _indexing.embedding,
     "embedding_backward": _indexing.embedding_backward,
     **_cudnn.PREPARE,

@@ -43,11 +43,13 @@ extern "C" CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mo
 }
 
 extern "C" CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
+  std::shared_ptr<Capture> capture;  // It ends even if a test makes the call fail.
+  const auto end = [&] { capture = std::exchange(own_stream(handle).capture, nullptr); };
+  if (const CUresult refused = locked(__func__, end)) return refused;
   return call(__func__, [&] {
     Stream& stream = own_stream(handle);
     out(graph) = nullptr;
-    require(stream.capture != nullptr, CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
-    const std::shared_ptr<Capture> capture = std::exchange(stream.capture, nullptr);
+    require(capture != nullptr, CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
     if (capture->invalidated) throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
     *graph = graph_handles().add(std::make_shared<Graph>(Graph{&stream.context, capture}));
   });

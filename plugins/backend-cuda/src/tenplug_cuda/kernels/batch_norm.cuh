@@ -9,7 +9,7 @@ namespace tenplug {
 
 // A reducer, by Chan's pairwise update. It sees each channel less its first element, so that a
 // large mean costs no digits.
-template <class T>
+template <class X, class T>
 struct ChannelMoments {
   using W = Wide<T>;
 
@@ -19,7 +19,7 @@ struct ChannelMoments {
 
   float64 eps;
   int64 channel_stride;
-  const T* x;
+  const X* x;
   const T* weight;
   const T* bias;
   W* mean;
@@ -31,9 +31,10 @@ struct ChannelMoments {
   static State lift(int64, W x, W first) { return {1, x - first, 0}; }
 
   static State combine(State a, State b) {
-    if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
-    const W count = a.count + b.count, share = b.count / count, gap = b.mean - a.mean;
-    return {count, a.mean + gap * share, a.squares + b.squares + gap * gap * a.count * share};
+    const W count = a.count + b.count, share = b.count / greatest<W>(count, 1);
+    const W gap = b.mean - a.mean, squares = a.squares + b.squares;
+    return {count, multiply_add(gap, share, a.mean),
+            multiply_add(gap * (a.count * share), gap, squares)};
   }
 
   void finish(int64 channel, State state) const {
@@ -71,7 +72,7 @@ struct ChannelGradients {
   W* slope;
 
   static State identity() { return {}; }
-  static State lift(int64, W grad, W x, W mean) { return {grad * (x - mean), grad}; }
+  static State lift(int64, W x, W grad, W mean) { return {grad * (x - mean), grad}; }
   static State combine(State a, State b) { return a + b; }
 
   void finish(int64 channel, State sums) const {
@@ -86,7 +87,7 @@ struct ChannelGradients {
 
 struct BatchNormBackward {
   template <class T>
-  static T of(T grad, T x, T mean, T scale, T level, T slope) {
+  static T of(T x, T grad, T mean, T scale, T level, T slope) {
     return scale * (grad - level - (x - mean) * slope);
   }
 };

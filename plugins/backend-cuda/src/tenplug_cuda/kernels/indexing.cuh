@@ -47,9 +47,9 @@ void add_atomically(T* total, T value) {
   atomicAdd(total, value);
 }
 
-// Adds in whatever order the threads arrive.
-template <class Nest, class T>
-struct AtomicScatter {
+// Adds or stores in whatever order the threads arrive.
+template <class Nest, class T, bool Adds>
+struct Scatter {
   Nest nest;  // Over `out`, `index` and `values`.
   IndexRule rule;
   int64 stride;
@@ -61,7 +61,13 @@ struct AtomicScatter {
     grid.for_threads(nest.count, [&](int64 item) {
       const auto place = nest.locate(item);
       const int64 position = rule.resolve(index[place[1]]);
-      if (position >= 0) add_atomically(out + place[0] + position * stride, values[place[2]]);
+      if (position < 0) return;
+      T* element = out + place[0] + position * stride;
+      if constexpr (Adds) {
+        add_atomically(element, values[place[2]]);
+      } else {
+        *element = values[place[2]];
+      }
     });
   }
 };

@@ -1,7 +1,6 @@
 // Any number of inputs, each of which may be a tensor or a number.
 #pragma once
 
-#include "lanes.cuh"
 #include "nest.cuh"
 
 namespace tenplug {
@@ -30,13 +29,15 @@ struct Inputs {
  private:
   template <class Nest, class Place, class Use, int... K>
   void read_each(const Nest& nest, const Place& place, Use use, Indices<K...>) const {
-    use(read_one<T, Nest::kLanes>(K, place[K], nest.step(K), place.lanes)...);
+    use(read_one<T>(K, nest, place)...);
   }
 
-  template <class U, int L>
-  Lanes<Wide<U>, L> read_one(int k, int64 offset, int64 step, int count) const {
-    if (numbers >> k & 1) return Lanes<Wide<U>, L>::all(from_bits<Wide<U>>(words[k]));
-    return load<L>(reinterpret_cast<const U*>(words[k]) + offset, step, count);
+  template <class U, class Nest, class Place>
+  auto read_one(int k, const Nest& nest, const Place& place) const {
+    if (!nest.whole(k) && numbers >> k & 1) {
+      return Lanes<Wide<U>, Nest::kLanes>::all(from_bits<Wide<U>>(words[k]));
+    }
+    return nest.read(k, reinterpret_cast<const U*>(words[k]), place);
   }
 };
 

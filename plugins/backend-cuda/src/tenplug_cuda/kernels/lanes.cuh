@@ -1,7 +1,8 @@
 // The few neighbouring elements that one thread works on at a time.
 //
-// Whether they can be moved as one vector is decided where they are moved. So one kernel serves all
-// layouts and alignments, and is as fast as they allow.
+// Whether they can be moved as one vector is decided where they are moved, so that one kernel
+// serves all layouts and alignments. But each such branch waits for its load. So kernels for large
+// tensors are told when they are compiled which of them are `whole`, and load those all at once.
 #pragma once
 
 #include "types.cuh"
@@ -29,6 +30,12 @@ struct alignas(sizeof(T) * L < kVectorBytes ? sizeof(T) * L : kVectorBytes) Lane
     return lanes;
   }
 
+  Lanes<Wide<T>, L> widened() const {
+    Lanes<Wide<T>, L> wide;
+    TENPLUG_EACH_LANE(i, L) wide[i] = widen(values[i]);
+    return wide;
+  }
+
   static bool lie_at(const T* address, int64 step, int count) {
     return step == 1 && count == L && reinterpret_cast<uint64>(address) % alignof(Lanes) == 0;
   }
@@ -36,32 +43,24 @@ struct alignas(sizeof(T) * L < kVectorBytes ? sizeof(T) * L : kVectorBytes) Lane
 
 // Returns `count` elements that are `step` apart. The lanes after them repeat the first.
 template <int L, class T>
-Lanes<Wide<T>, L> load(const T* from, int64 step, int count) {
+Lanes<Wide<T>, L> load(const T* from, int64 step, int count, bool whole = false) {
   Lanes<T, L> stored;
-  if (Lanes<T, L>::lie_at(from, step, count)) {
+  if (whole || Lanes<T, L>::lie_at(from, step, count)) {
     stored = *reinterpret_cast<const Lanes<T, L>*>(from);
   } else if (step == 0) {
     stored = Lanes<T, L>::all(*from);
   } else {
     TENPLUG_EACH_LANE(i, L) stored[i] = from[i < count ? i * step : 0];
   }
-  Lanes<Wide<T>, L> wide;
-  TENPLUG_EACH_LANE(i, L) wide[i] = widen(stored[i]);
-  return wide;
-}
-
-// As `load`, for a tensor that may be absent.
-template <int L, class T>
-Lanes<Wide<T>, L> load_or(Wide<T> absent, const T* tensor, int64 offset, int count) {
-  return tensor ? load<L>(tensor + offset, 1, count) : Lanes<Wide<T>, L>::all(absent);
+  return stored.widened();
 }
 
 // Stores `compute(lane)` in `count` elements that are `step` apart. It is called for every lane.
 template <int L, class T, class Compute>
-void store(T* to, int64 step, int count, Compute compute) {
+void store(T* to, int64 step, int count, Compute compute, bool whole = false) {
   Lanes<T, L> stored;
   TENPLUG_EACH_LANE(i, L) stored[i] = cast<T>(compute(i));
-  if (Lanes<T, L>::lie_at(to, step, count)) {
+  if (whole || Lanes<T, L>::lie_at(to, step, count)) {
     *reinterpret_cast<Lanes<T, L>*>(to) = stored;
   } else {
     TENPLUG_EACH_LANE(i, L) if (i < count) to[i * step] = stored[i];

@@ -35,14 +35,14 @@ __global__ void __launch_bounds__(kThreads) run(const __grid_constant__ Body bod
 }
 
 // Many bodies in one launch, such as the optimizer steps of all parameters.
-template <class Body>
+template <class Body, int Bytes>
 struct Batch {
   struct Job {
     int64 end;  // Of its range of blocks. Unused jobs have an empty range.
     Body body;
   };
 
-  static constexpr int kJobs = 16384 / sizeof(Job);
+  static constexpr int kJobs = Bytes / sizeof(Job);
 
   Job jobs[kJobs];
 

@@ -6,48 +6,52 @@
 
 namespace tenplug {
 
-template <class T>
+// The weight and the bias are of the op's dtype, T. In a graph, a cast may be fused on either side.
+template <class Rows, class T, class X, class Out>
 struct LayerNorm {
   using W = Wide<T>;
 
   Rows rows;
   float64 eps;
-  const T* x;
+  const X* x;
   const T* weight;
   const T* bias;
-  T* out;
+  Out* out;
   W* mean;
   W* rstd;
 
   void operator()(Grid grid) const {
-    constexpr int L = kLanesOf<T>;
-    rows.for_each(grid, [&](const Row& row) {
-      // Returns the means of x - centre and of its square.
-      const auto moments = [&](W centre) {
-        Pair<W> sums = {};
-        row.for_lanes<L>([&](int64 column, int count) {
-          const auto values = load<L>(x + row.start + column, 1, count);
-          TENPLUG_EACH_LANE(i, L) {
-            const W offset = i < count ? values[i] - centre : 0;
-            sums = {sums.first + offset, multiply_add(offset, offset, sums.second)};
-          }
+    constexpr int L = Rows::kLanes;
+    rows.for_each(grid, [&](const auto& row) {
+      const auto xs = row.of(x);
+      W centre = 0;
+      if (mean) {
+        row.for_parts([&](Part part) {
+          const auto values = xs(part);
+          TENPLUG_EACH_LANE(i, L) if (i < part.count) centre += values[i];
         });
-        sums = row.sum(sums);
-        return Pair<W>{sums.first / rows.width, sums.second / rows.width};
-      };
-      // The second pass finds the rounding error of the first, which rstd would magnify.
-      const W centre = mean ? moments(0).first : 0;
-      const Pair<W> around = moments(centre);
-      const W error = mean ? around.first : 0;
-      const W scale = 1 / sqrt(greatest(around.second - error * error, W{}) + W(eps));
+        centre = row.sum(centre) / rows.width;
+      }
+      // The second pass also finds the rounding error of the first, which rstd would magnify.
+      Pair<W> sums = {};
+      row.for_parts([&](Part part) {
+        const auto values = xs(part);
+        TENPLUG_EACH_LANE(i, L) {
+          const W offset = i < part.count ? values[i] - centre : 0;
+          sums = {sums.first + offset, multiply_add(offset, offset, sums.second)};
+        }
+      });
+      sums = row.sum(sums);
+      const W error = mean ? sums.first / rows.width : 0;
+      const W scale = 1 / sqrt(greatest(sums.second / rows.width - error * error, W{}) + W(eps));
       if (row.leads()) {
         if (mean) mean[row.index] = centre + error;
         rstd[row.index] = scale;
       }
-      row.for_lanes<L>([&](int64 column, int count) {
-        const auto values = load<L>(x + row.start + column, 1, count);
-        const auto w = load_or<L>(1, weight, column, count), b = load_or<L>(0, bias, column, count);
-        store<L>(out + row.start + column, 1, count, [&](int i) {
+      row.for_parts([&](Part part) {
+        const auto values = xs(part);
+        const auto w = row.shared(weight, part, 1), b = row.shared(bias, part, 0);
+        row.write(out, part, [&](int i) {
           return multiply_add((values[i] - centre - error) * scale, w[i], b[i]);
         });
       });
@@ -55,42 +59,46 @@ struct LayerNorm {
   }
 };
 
-// The gradient of the input.
-template <class T>
+// The gradient of the input, added to `others` unless that is null, as round a residual block.
+template <class Rows, class T, class Grad, class X, class Out>
 struct LayerNormBackward {
   using W = Wide<T>;
 
   Rows rows;
-  const T* grad;
-  const T* x;
+  const Grad* grad;
+  const X* x;
   const T* weight;
   const W* mean;
   const W* rstd;
-  T* grad_x;
+  const T* others;
+  Out* grad_x;
 
   void operator()(Grid grid) const {
-    constexpr int L = kLanesOf<T>;
-    rows.for_each(grid, [&](const Row& row) {
+    constexpr int L = Rows::kLanes;
+    rows.for_each(grid, [&](const auto& row) {
       const W centre = mean ? mean[row.index] : 0, scale = rstd[row.index];
+      const auto grads = row.of(grad);
+      const auto xs = row.of(x);
       // Calls `use` with the gradient of the normalised row, and with that row.
-      const auto for_lanes = [&](auto use) {
-        row.for_lanes<L>([&](int64 column, int count) {
-          auto g = load<L>(grad + row.start + column, 1, count);
-          auto unit = load<L>(x + row.start + column, 1, count);
-          const auto w = load_or<L>(1, weight, column, count);
+      const auto for_parts = [&](auto use) {
+        row.for_parts([&](Part part) {
+          auto g = grads(part), unit = xs(part);
+          const auto w = row.shared(weight, part, 1);
           TENPLUG_EACH_LANE(i, L) g[i] *= w[i], unit[i] = (unit[i] - centre) * scale;
-          use(column, count, g, unit);
+          use(part, g, unit);
         });
       };
       Pair<W> sums = {};
-      for_lanes([&](int64, int count, const auto& g, const auto& unit) {
-        TENPLUG_EACH_LANE(i, L) if (i < count) sums = sums + Pair<W>{g[i], g[i] * unit[i]};
+      for_parts([&](Part part, const auto& g, const auto& unit) {
+        TENPLUG_EACH_LANE(i, L) if (i < part.count) sums = sums + Pair<W>{g[i], g[i] * unit[i]};
       });
       sums = row.sum(sums);
       const W level = mean ? sums.first / rows.width : 0, slope = sums.second / rows.width;
-      for_lanes([&](int64 column, int count, const auto& g, const auto& unit) {
-        store<L>(grad_x + row.start + column, 1, count,
-                 [&](int i) { return scale * (g[i] - level - unit[i] * slope); });
+      for_parts([&](Part part, const auto& g, const auto& unit) {
+        const auto rest = row.shared(others ? others + row.start : nullptr, part, -W{});
+        row.write(grad_x, part, [&](int i) {
+          return widen(cast<T>(scale * (g[i] - level - unit[i] * slope))) + rest[i];
+        });
       });
     });
   }
@@ -106,7 +114,7 @@ struct AffineGradients {
   T* grad_bias;
 
   static State identity() { return {}; }
-  static State lift(int64, W grad, W x, W mean, W rstd) { return {grad * (x - mean) * rstd, grad}; }
+  static State lift(int64, W x, W grad, W mean, W rstd) { return {grad * (x - mean) * rstd, grad}; }
   static State combine(State a, State b) { return a + b; }
 
   void finish(int64 feature, State sums) const {

@@ -17,8 +17,7 @@ struct Map {
     grid.for_threads(nest.count, [&](int64 item) {
       const auto place = nest.locate(item);
       inputs.read(nest, place, [&](const auto&... x) {
-        store<Nest::kLanes>(out + place[kOut], nest.step(kOut), place.lanes,
-                            [&](int lane) { return Formula::of(x[lane]...); });
+        nest.write(kOut, out, place, [&](int lane) { return Formula::of(x[lane]...); });
       });
     });
   }

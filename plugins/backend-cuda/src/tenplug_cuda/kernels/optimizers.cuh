@@ -11,8 +11,6 @@ namespace tenplug {
 // The N tensors of a step, inputs first, as its nest has them.
 template <class Nest, class T, int N>
 struct StepTensors {
-  static constexpr int L = Nest::kLanes;
-
   Nest nest;
   T* data[N];
 
@@ -21,10 +19,9 @@ struct StepTensors {
   void for_each(Grid grid, Update update) const {
     grid.for_threads(nest.count, [&](int64 item) {
       const auto place = nest.locate(item);
-      update([&](int k) { return load<L>(data[k] + place[k], nest.step(k), place.lanes); },
+      update([&](int k) { return nest.read(k, data[k], place); },
              [&](int k, const auto& values) {
-               store<L>(data[k] + place[k], nest.step(k), place.lanes,
-                        [&](int i) { return values[i]; });
+               nest.write(k, data[k], place, [&](int i) { return values[i]; });
              });
     });
   }

@@ -14,9 +14,13 @@
 
 namespace tenplug {
 
+// The lanes of a thread lie along the fastest axis of the inputs. So either `Reduced` has them, and
+// they meet in one output, or `Kept` does, and each has an output of its own.
 template <class Reducer, class Kept, class Reduced, class... In>
 struct Reduce {
   using State = typename Reducer::State;
+
+  static constexpr int kInputs = sizeof...(In), kOutputs = Kept::kLanes;
 
   Kept kept;        // Over the inputs, then the contiguous output.
   Reduced reduced;  // Over the inputs.
@@ -28,7 +32,7 @@ struct Reduce {
   Reducer reducer;
 
   void operator()(Grid grid) const {
-    __shared__ State states[kThreads];
+    __shared__ State states[kOutputs][kThreads];
     const int size = team, apart = spacing, per_block = kThreads / size;
     const int member = threadIdx.x / apart % size;
     const int slot = apart == 1 ? threadIdx.x / size : threadIdx.x % apart;
@@ -37,39 +41,77 @@ struct Reduce {
       const int64 split = splits.take(tile), output = tile * per_block + slot;
       const bool wanted = output < kept.count;
       const auto origin = kept.locate(wanted ? output : 0);
-      State state = wanted ? gather(origin, split * size + member) : Reducer::identity();
+      States mine = gather(origin, wanted ? split * size + member : reduced.count);
 
       for (int half = size / 2; half; half /= 2) {
-        if (member >= half && member < 2 * half) states[threadIdx.x] = state;
+        if (member >= half && member < 2 * half) {
+          TENPLUG_EACH_LANE(i, kOutputs) states[i][threadIdx.x] = mine.of[i];
+        }
         __syncthreads();
-        if (member < half) state = Reducer::combine(state, states[threadIdx.x + half * apart]);
+        if (member >= half) continue;
+        TENPLUG_EACH_LANE(i, kOutputs) {
+          mine.of[i] = Reducer::combine(mine.of[i], states[i][threadIdx.x + half * apart]);
+        }
       }
       if (size > 1) __syncthreads();
       if (!wanted || member != 0) return;
-      const int64 offset = origin[sizeof...(In)];
-      if (!partial) return reducer.finish(offset, state);
-      partial[offset * splits.value + split] = state;
+      TENPLUG_EACH_LANE(i, kOutputs) {
+        if (i >= origin.lanes) continue;
+        const int64 offset = origin[kInputs] + i * kept.step(kInputs);
+        if (partial) {
+          partial[offset * splits.value + split] = mine.of[i];
+        } else {
+          reducer.finish(offset, mine.of[i]);
+        }
+      }
     });
   }
 
  private:
-  template <class Origin>
-  State gather(const Origin& origin, int64 first) const {
+  using Origin = Place<kInputs + 1>;
+
+  struct States {
+    State of[kOutputs];
+
+    States operator+(States other) const {
+      TENPLUG_EACH_LANE(i, kOutputs) other.of[i] = Reducer::combine(of[i], other.of[i]);
+      return other;
+    }
+  };
+
+  States gather(const Origin& origin, int64 item) const {
+    States states;
+    TENPLUG_EACH_LANE(i, kOutputs) states.of[i] = Reducer::identity();
+    const int64 stride = team * splits.value;
+    const auto next = [&](int turns) { return lift(origin, item + turns * stride); };
+    if constexpr (Kept::kVectors || Reduced::kVectors) {  // It takes several loads to hide one.
+      for (; item + 3 * stride < reduced.count; item += 4 * stride) {
+        states = states + ((next(0) + next(1)) + (next(2) + next(3)));
+      }
+    }
+    for (; item < reduced.count; item += stride) states = states + next(0);
+    return states;
+  }
+
+  States lift(Origin origin, int64 item) const {
     constexpr int L = Reduced::kLanes;
-    State state = Reducer::identity();
-    for (int64 item = first; item < reduced.count; item += team * splits.value) {
-      auto place = reduced.locate(item);
-      TENPLUG_EACH_LANE(k, int{sizeof...(In)}) place.offsets[k] += origin[k];
+    States states;
+    auto place = reduced.locate(item);
+    TENPLUG_EACH_LANE(k, kInputs) origin.offsets[k] = place.offsets[k] += origin[k];
+    if constexpr (kOutputs > 1) {
+      inputs.read(kept, origin, [&](const auto&... x) {
+        TENPLUG_EACH_LANE(i, kOutputs) states.of[i] = Reducer::lift(item, x[i]...);
+      });
+    } else {
       inputs.read(reduced, place, [&](const auto&... x) {
-        State part = Reducer::lift(item * L, x[0]...);
+        State& state = states.of[0] = Reducer::lift(item * L, x[0]...);
         TENPLUG_EACH_LANE(i, L) {
           if (i == 0 || i >= place.lanes) continue;
-          part = Reducer::combine(part, Reducer::lift(item * L + i, x[i]...));
+          state = Reducer::combine(state, Reducer::lift(item * L + i, x[i]...));
         }
-        state = Reducer::combine(state, part);
       });
     }
-    return state;
+    return states;
   }
 };
 
@@ -77,15 +119,17 @@ template <class Reducer>
 struct Merge {
   using State = typename Reducer::State;
 
-  Rows rows;  // One for each output, with a column for each split.
+  Rows<1> rows;  // One for each output, with a column for each split.
   const State* partial;
   Reducer reducer;
 
   void operator()(Grid grid) const {
     const auto combine = [](State a, State b) { return Reducer::combine(a, b); };
-    rows.for_each(grid, [&](const Row& row) {
+    rows.for_each(grid, [&](const auto& row) {
       State state = Reducer::identity();
-      row.for_lanes<1>([&](int64 i, int) { state = combine(state, partial[row.start + i]); });
+      for (int64 i = row.member(); i < row.width; i += row.team) {
+        state = combine(state, partial[row.start + i]);
+      }
       state = across_team(row.team, state, combine);
       if (row.leads()) reducer.finish(row.index, state);
     });

@@ -63,10 +63,16 @@ const Descriptor& window_of(const Operation& operation) {
                               : CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC);
 }
 
-std::vector<Engine> convolution_engines(const Operation& operation) {
-  const Convolution all(operation);
-  const auto each = [&](auto holds) { return holds(all.x) && holds(all.w) && holds(all.y); };
-  const Element element = all.x.element;
+// The first operation is a convolution, and any others are its epilogue.
+std::vector<Engine> convolution_engines(const std::vector<Operation>& graph) {
+  const Operation& operation = graph[0];
+  const auto each = [&](auto holds) {
+    const auto fits = [&](const Tensor& x) { return x.is_virtual || holds(x); };
+    return std::ranges::all_of(graph, [&](const Operation& step) {
+      return std::ranges::all_of(step.inputs, fits) && fits(step.output);
+    });
+  };
+  const Element element = operation.inputs[0].element;
   const auto compute = window_of(operation).one<cudnnDataType_t>(CUDNN_ATTR_CONVOLUTION_COMP_TYPE);
   const bool last = each([](const Tensor& x) { return is_packed(x, {1, 3, 2, 0}); });
   const bool first = each([](const Tensor& x) { return is_packed(x, {3, 2, 1, 0}); });
@@ -84,7 +90,8 @@ std::vector<Engine> convolution_engines(const Operation& operation) {
                                  {{kTensorCore}, true},
                                  {{kTensorCore}, false},
                                  {{kUnordered}, false},
-                                 {{}, false}};
+                                 {{}, false},
+                                 {{CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP}, false}};
   // Only the gradients are summed with atomics.
   std::erase_if(engines, [&](const Engine& engine) {
     return operation.kind() == kForward && engine.has(kUnordered);
@@ -195,8 +202,7 @@ std::vector<Operation> operations_of(const Descriptor& graph) {
 }
 
 std::vector<Engine> engines_for(const std::vector<Operation>& graph) {
-  const bool convolution = graph.size() == 1 && graph[0].is_convolution();
-  return convolution ? convolution_engines(graph[0]) : attention_engines(graph);
+  return graph[0].is_convolution() ? convolution_engines(graph) : attention_engines(graph);
 }
 
 }  // namespace standin::cudnn
