@@ -75,6 +75,9 @@ file(GLOB simd_sources CONFIGURE_DEPENDS csrc/simd/*.cpp)
 # op of a chain must round as it does alone.
 set_source_files_properties(csrc/simd/accumulator.cpp PROPERTIES COMPILE_OPTIONS
   "-fno-jump-tables;-ffp-contract=off")
+# Their hot loops are unrolled by hand, so -O3 would only make the rest larger.
+set_source_files_properties(csrc/simd/depthwise.cpp csrc/simd/winograd.cpp
+  csrc/simd/winograd_gradient.cpp csrc/simd/winograd_tiles.cpp PROPERTIES COMPILE_OPTIONS -O2)
 foreach(isa IN LISTS TENPLUG_ISAS)
   if(NOT isa IN_LIST all_isas)
     message(FATAL_ERROR "TENPLUG_ISAS: ${isa} is not one of ${all_isas}.")

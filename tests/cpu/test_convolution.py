@@ -18,7 +18,7 @@ WINOGRAD = {
     "more padding than the filter needs": (2, 48, 10, 19, 33, (3, 2)),
     "one row of tiles": (9, 40, 4, 31, 48, (1, 0)),
     "few tiles": (1, 150, 14, 11, 83, 1),
-    "many filters and blocks": (10, 200, 31, 32, 170, 1),
+    "many filters and blocks": (6, 200, 31, 32, 170, 1),
     "several slabs": (9, 32, 32, 35, 32, 1),
 }
 
@@ -128,6 +128,7 @@ def test_compiled_winograd_equals_eager_and_follows_the_switch(name):
         ((2, 19, 9, 14), (3, 4), {"padding": (9, 2), "stride": (2, 4), "dilation": (12, 3)}),
         ((1, 2, 1, 1500), (1, 9), {"padding": (0, 4)}),
         ((70, 3, 40, 40), (3, 3), {}),
+        ((2, 67, 45, 47), (3, 3), {"padding": 1}),
     ],
 )
 def test_depthwise_is_exact(image, kernel, options, dtype):
@@ -138,6 +139,31 @@ def test_depthwise_is_exact(image, kernel, options, dtype):
     arrays.append(whole(*shape, dtype=dtype, seed=1))
     for actual, wanted in zip(ours(arrays, options), exact(arrays, options), strict=True):
         assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "contiguous", "reversed"])
+@pytest.mark.parametrize(
+    ("image", "filters", "options"),
+    [
+        ((3, 20, 37, 41), (70, 20, 3, 3), {"padding": 1}),
+        ((2, 3, 131, 120), (67, 3, 7, 7), {"padding": 3, "stride": 2}),
+        ((4, 24, 45, 38), (40, 24, 3, 2), {"padding": (5, 1), "dilation": (3, 2)}),
+        ((4, 24, 45, 38), (40, 24, 3, 2), {"padding": (9, 0)}),
+        ((101, 24, 5, 6), (104, 24, 3, 5), {"padding": (1, 2)}),
+        ((5, 72, 40, 33), (90, 12, 3, 3), {"padding": 1, "groups": 6}),
+        ((5, 60, 40, 33), (20, 3, 3, 3), {"groups": 20}),
+        ((6, 100, 61, 50), (150, 100, 1, 1), {"stride": (2, 1)}),
+        ((1, 150, 7, 6), (37, 150, 3, 3), {"padding": 1, "stride": 2}),
+    ],
+)
+def test_direct_sums_are_exact_in_bands_and_with_any_filters(image, filters, options, layout):
+    tp.use_winograd_convolution(False)
+    arrays = whole(*image), whole(*filters), whole(filters[0])
+    expected = torch.nn.functional.conv2d(*map(torch.tensor, arrays), **options).numpy()
+    x, weight, bias = *(laid_out(each, layout) for each in arrays[:2]), tp.asarray(arrays[2])
+    assert_array_equal(F.conv2d(x, weight, bias, **options).numpy(), expected)
+    compiled = tp.compile(lambda x: F.conv2d(x, weight, bias, **options) * 2 + 1)
+    assert_array_equal(compiled(x).numpy(), expected * 2 + 1)
 
 
 def test_depthwise_has_the_same_bits_on_any_threads():

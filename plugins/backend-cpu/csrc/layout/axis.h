@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
+#include <utility>
 
 namespace tenplug::cpu {
 
@@ -28,6 +29,30 @@ class Axis {
   int64_t stride() const { return steps_[0].stride; }
   bool regular() const { return steps_[1].size == 1; }
   bool contiguous() const { return regular() && stride() == 1; }
+
+  // The first `count` indices, which must be whole turns of the outermost loop.
+  Axis prefix(int64_t count) const {
+    Axis shorter = *this;
+    Step& outermost = shorter.steps_[regular() ? 0 : steps_[2].size == 1 ? 1 : 2];
+    outermost.size = count / (size() / outermost.size);
+    return shorter;
+  }
+
+  // The same offsets with the loops nested as they are in memory, and the index of each in this.
+  std::pair<Axis, Axis> in_memory_order() const {
+    Step places[3];
+    for (int64_t k = 0, step = 1; k < 3; step *= steps_[k++].size) {
+      places[k] = {steps_[k].size, step};
+    }
+    int order[] = {0, 1, 2};
+    for (const int k : {0, 1, 0}) {
+      if (steps_[order[k]].stride > steps_[order[k + 1]].stride) std::swap(order[k], order[k + 1]);
+    }
+    const auto sorted = [&](const Step* s) {
+      return Axis({s[order[0]], s[order[1]], s[order[2]]});
+    };
+    return {sorted(steps_), sorted(places)};
+  }
 
   // Writes the offsets of the `count` indices from `begin`.
   void tabulate(int64_t begin, int64_t count, int64_t* table) const {

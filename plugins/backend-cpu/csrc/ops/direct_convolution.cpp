@@ -4,7 +4,9 @@
 
 #include "layout/reach.h"
 #include "ops/convolution_operands.h"
-#include "simd/gemm.h"
+#include "runtime/memory.h"
+#include "runtime/pool.h"
+#include "simd/panels.h"
 
 namespace tenplug::cpu {
 namespace {
@@ -35,31 +37,114 @@ Nest each_group(DType dtype, int64_t groups, const Extents& steps) {
   return Nest({groups}, operands);
 }
 
+// `p` with its patches in `padded` and its rows in `result`.
+Product between(Product p, const Images& padded, const Images& result, const Window& window) {
+  const Pair grid = {result.height, result.width};
+  const int64_t inputs = p.b_depth.size() / (window.kernel[0] * window.kernel[1]);
+  p.a_rows = pixels(padded, grid, window.stride);
+  p.a_depth = patch(padded, window.kernel, window.dilation, inputs);
+  p.c_rows = pixels(result, grid, {1, 1});
+  return p;
+}
+
+// The results, cut into a few rows or a few images at a time. The pixels that such a band reads
+// are padded and laid out in a core's cache, where every group then finds them.
+class Bands {
+ public:
+  Bands(const Layout& x, const Images& result, const Window& window, int64_t work)
+      : x_(x), result_(result), window_(window) {
+    const int64_t rows = std::max(ceil_div(kFewestPixels, result.width),
+                                  ceil_div(kLeastWork * result.count * result.height, work));
+    rows_ = std::min(ceil_div(rows, kRowsUnit) * kRowsUnit, result.height);
+    images_ = std::max<int64_t>(rows / result.height, 1);
+  }
+
+  bool suit(const Layout& weight) const {
+    const int64_t rows = rows_ * window_.stride[0] + span();
+    const int64_t bytes = images_ * rows * x_.shape[1] * x_.shape[3] * x_.itemsize();
+    // The last condition leaves no band wholly in the padding.
+    return count() >= kFewestBands && bytes <= kCachedBytes && weight.bytes() <= kCachedBytes &&
+           window_.padding[0] < span();
+  }
+
+  void multiply(const Product& whole, DType dtype, const char* x, const char* filters,
+                const char* bias, char* out, const Finished* finished) const {
+    parallel(count(), threads_for(whole.work()), [&](Tasks& tasks) {
+      for (int64_t i; tasks.next(i);) {
+        const int64_t image = i / down() * images_, top = i % down() * rows_;
+        const Images band(std::min(images_, result_.count - image), result_.channels,
+                          std::min(rows_, result_.height - top), result_.width);
+        const auto [padded, offset] = source(band, image, top);
+        const ScopedMemory memory(padded.bytes());
+        const char* const patches = padded.fill(const_cast<char*>(x) + offset, memory.bytes());
+        char* const results = out + result_.offset(image, top, 0) * x_.itemsize();
+        cpu::multiply(between(whole, padded.images(), band, window_), dtype, patches, filters, bias,
+                      results);
+        if (finished) (*finished)(results, band.size() / band.channels, band.channels);
+      }
+    });
+  }
+
+ private:
+  // Measured with AVX2 on Zen 3. So large a band repays setting it up and reading the filters.
+  static constexpr int64_t kFewestPixels = 96, kLeastWork = 32 * kWorkPerThread;
+  static constexpr int64_t kRowsUnit = 3;  // At any even width, these are whole tiles of a product.
+  static constexpr int64_t kFewestBands = 16;
+  static constexpr int64_t kCachedBytes = 512 << 10;
+
+  int64_t down() const { return ceil_div(result_.height, rows_); }
+  int64_t count() const { return ceil_div(result_.count, images_) * down(); }
+  int64_t span() const { return window_.dilation[0] * (window_.kernel[0] - 1) + 1; }
+
+  // What a band reads, and how many bytes into the images that starts.
+  std::pair<Bordered, int64_t> source(const Images& band, int64_t image, int64_t top) const {
+    const int64_t begin = top * window_.stride[0] - window_.padding[0];
+    const int64_t end = begin + (band.height - 1) * window_.stride[0] + span();
+    const int64_t first = std::max<int64_t>(begin, 0), last = std::min(end, x_.shape[2]);
+    Layout inside = x_;
+    inside.shape[0] = band.count, inside.shape[2] = last - first;
+    return {Bordered(inside, {first - begin, window_.padding[1]}, {end - last, window_.padding[1]}),
+            (image * x_.strides[0] + first * x_.strides[2]) * x_.itemsize()};
+  }
+
+  Layout x_;
+  Images result_;
+  Window window_;
+  int64_t images_, rows_;  // Of one band.
+};
+
 }  // namespace
 
 Multiplication direct_conv2d(const Layout& x, const Layout& weight, const Layout& out,
                              const Window& window, int64_t groups) {
-  const DType dtype = x.dtype;
   const Images result(out.shape);
   const int64_t inputs = weight.shape[1], outputs = weight.shape[0] / groups;
   const Bordered padded(x, window.padding, window.padding);
-  // A pointwise filter is a plain matrix, which the product packs in any layout.
-  const bool pointwise = window.kernel == Pair{1, 1};
-  const Layout filters = pointwise ? weight : taps_first(weight);
-  const Product p = {
-      .a_rows = pixels(padded.images(), {result.height, result.width}, window.stride),
-      .a_depth = patch(padded.images(), window.kernel, window.dilation, inputs),
-      .b_depth = filter(filters),
-      .b_columns = Axis(outputs, filters.strides[0]),
-      .c_rows = pixels(result, {result.height, result.width}, {1, 1}),
-      .batch = each_group(dtype, groups, {inputs, outputs * filters.strides[0], outputs, outputs}),
+  const auto with_filters = [&](const Layout& filters) {
+    Product p;
+    p.b_depth = filter(filters);
+    p.b_columns = Axis(outputs, filters.strides[0]);
+    p.batch = each_group(x.dtype, groups, {inputs, outputs * filters.strides[0], outputs, outputs});
+    return between(p, padded.images(), result, window);
   };
-  return {
-      .product = p,
-      .dtype = dtype,
-      .a = padded.arrangement(),
-      .b = pointwise ? Multiplication::Arrangement() : rearranged(weight, filters),
-  };
+  Multiplication m = {.product = with_filters(weight), .dtype = x.dtype};
+  const Bands bands(x, result, window, m.product.work());
+  const bool in_bands = (padded.bytes() || groups > 1) && bands.suit(weight);
+  // One product packs a plain matrix well by itself, as it goes.
+  if (in_bands || !m.product.b_depth.regular()) {
+    if (gains_from_panels(m.product, x.dtype)) {
+      m = m.in_panels();
+    } else {
+      m.product = with_filters(taps_first(weight));
+      m.b = rearranged(weight, taps_first(weight));
+    }
+  }
+  if (in_bands) {
+    m.algorithm.run = std::bind_front(&Bands::multiply, bands);
+  } else {
+    m.a = padded.arrangement();
+  }
+  return m;
 }
 
 Kernel direct_conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout& out,

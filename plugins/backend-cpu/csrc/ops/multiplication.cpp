@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "ops/map.h"
-#include "runtime/memory.h"
 #include "simd/panels.h"
 
 namespace tenplug::cpu {
@@ -53,23 +52,25 @@ Kernel Multiplication::kernel(Positions at, const std::optional<Epilogue>& epilo
   return {product.work() + (finish ? finish->map.work() : 0), run, scratch.bytes()};
 }
 
+Multiplication Multiplication::in_panels() const {
+  Multiplication packing = *this;
+  packing.product.b_in_panels = true;
+  packing.b = {panel_bytes(product, dtype),
+               [product = product, dtype = dtype](char* from, char* to) {
+                 pack_panels(product, dtype, from, to);
+               }};
+  return packing;
+}
+
 std::optional<std::tuple<Kernel, int64_t, Multiplication>> Multiplication::packing() const {
-  Multiplication packed = *this;
+  const bool panels_pay = !b.bytes && !swapped && is_float(dtype) &&
+                          gains_from_panels(product, dtype) && product.rows() <= kMostRowsToPackFor;
+  if (!panels_pay && !b.bytes) return std::nullopt;
+  const Multiplication arranging = panels_pay ? in_panels() : *this;
+  Multiplication packed = arranging;
   packed.b = {};
-  packed.product.b_in_panels = !swapped && is_float(dtype) && gains_from_panels(product, dtype) &&
-                               (b.bytes || product.rows() <= kMostRowsToPackFor);
-  if (!packed.product.b_in_panels) {
-    if (!b.bytes) return std::nullopt;
-    const auto run = [b = b](Operands args) { b.run(args.at<char>(0), args.at<char>(1)); };
-    return std::tuple(Kernel{b.bytes / size_of(dtype), run}, b.bytes, packed);
-  }
-  const auto run = [self = *this](Operands args) {
-    const ScopedMemory memory(self.b.bytes);
-    const char* weight = arranged(self.b, args.at<char>(0), memory.bytes());
-    pack_panels(self.product, self.dtype, weight, args.at<char>(1));
-  };
-  const int64_t bytes = panel_bytes(product, dtype);
-  return std::tuple(Kernel{bytes / size_of(dtype), run}, bytes, packed);
+  const auto run = [b = arranging.b](Operands args) { b.run(args.at<char>(0), args.at<char>(1)); };
+  return std::tuple(Kernel{arranging.b.bytes / size_of(dtype), run}, arranging.b.bytes, packed);
 }
 
 }  // namespace tenplug::cpu

@@ -49,6 +49,9 @@ struct Multiplication {
 
   Kernel kernel(Positions positions, const std::optional<Epilogue>& epilogue) const;
 
+  // The same, with all of B packed into panels first. B has no arrangement yet.
+  Multiplication in_panels() const;
+
   // If keeping a copy of a constant weight pays: the kernel that makes it, its size in bytes, and
   // the multiplication that takes it.
   std::optional<std::tuple<Kernel, int64_t, Multiplication>> packing() const;

@@ -4,7 +4,7 @@
 
 #include "runtime/memory.h"
 #include "runtime/pool.h"
-#include "simd/vector.h"
+#include "simd/prefetch.h"
 
 namespace tenplug::cpu {
 namespace {
@@ -15,6 +15,9 @@ using Run = Reach::Run;
 constexpr int kSums = 4, kVectors = 2;
 // The results that a thread takes at a time, unless their row is shorter.
 constexpr int64_t kSegment = 256;
+// Several pixels of so many cache lines are read side by side, which the processor's prefetcher
+// cannot follow. Beyond a core's own caches, that takes up to three times as long on Zen 3.
+constexpr int64_t kPrefetchedLines = 4, kPrefetchedElements = 1 << 18, kPixelsAhead = 10;
 // The pixels that the filters' gradient sums in registers. They stay in cache for all taps.
 constexpr int64_t kPatchHeight = 2, kPatchWidth = 16;
 // That gradient is cut into at most this many parts, by shape alone, for threads to share.
@@ -33,6 +36,7 @@ struct Sums {
   int64_t a_step, start_step, c_step;
   Loop outer, inner;
   int64_t channels;
+  bool prefetches = false;  // Whether to ask for later elements of `c`, and of the last row of `a`.
 };
 
 template <int Count, int Vectors, class T>
@@ -45,6 +49,14 @@ TENPLUG_INLINE void add_channels(const Sums<T>& s, int64_t first, auto lanes) {
     sums[i][j] =
         s.start ? lanes.load(s.start + first + i * s.start_step + j * kLanes<T>) : Vector<T>();
   });
+  if (s.prefetches) {
+    const T* const newest = s.a + first + (s.outer.count - 1) * s.outer.a_step;
+    each([&](int i, int j) TENPLUG_INLINE_LAMBDA {
+      if (j * kLanes<T> % kLineElements<T>) return;
+      prefetch(newest + i * s.a_step + j * kLanes<T>, kPixelsAhead * s.a_step * sizeof(T));
+      prefetch(s.c + first + i * s.c_step + j * kLanes<T>, kPixelsAhead * s.c_step * sizeof(T));
+    });
+  }
   for (int64_t y = 0; y < s.outer.count; ++y) {
     const T *a = s.a + first + y * s.outer.a_step, *b = s.b + first + y * s.outer.b_step;
     for (int64_t x = s.inner.count; x > 0; --x, a += s.inner.a_step, b += s.inner.b_step) {
@@ -118,6 +130,8 @@ template <class T>
 void convolve(const Depthwise& d, const T* images, const T* filters, const T* bias, T* out,
               const Finished* finished) {
   const int64_t channels = d.source.channels, filter_row = d.kernel[1] * channels;
+  const bool prefetches = d.across.stride == 1 && channels >= kPrefetchedLines * kLineElements<T> &&
+                          d.result.size() >= kPrefetchedElements;
   const auto compute = [&](const Run& y, const Run& x, int64_t source, int64_t tap,
                            int64_t result) {
     add<T>({.a = images + source,
@@ -130,7 +144,8 @@ void convolve(const Depthwise& d, const T* images, const T* filters, const T* bi
             .outer = {y.taps, d.down.source_step * d.source.row_stride(),
                       d.down.tap_step * filter_row},
             .inner = {x.taps, d.across.source_step * channels, d.across.tap_step * channels},
-            .channels = channels},
+            .channels = channels,
+            .prefetches = prefetches},
            x.count);
   };
   const Patches segments(d, 1, kSegment);
@@ -153,7 +168,9 @@ void filter_gradient(const Depthwise& d, const T* images, const T* grad, T* out)
   // Sums pass through three levels, so that none is long enough to stall.
   constexpr int64_t kPatchesPerSum = 32;
   const auto add_to = [size](T* total, const T* terms) {
-    for (int64_t i = 0; i < size; ++i) total[i] += terms[i];
+    for_vectors<T>(size, [&](int64_t i, auto lanes) {
+      lanes.store(total + i, lanes.load(total + i) + lanes.load(terms + i));
+    });
   };
   parallel(parts, threads_for(d.work()), [&](Tasks& tasks) {
     const Temporary<T> sums(size);

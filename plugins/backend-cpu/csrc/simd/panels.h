@@ -12,4 +12,9 @@ bool gains_from_panels(const Product& product, DType dtype);
 int64_t panel_bytes(const Product& product, DType dtype);
 void pack_panels(const Product& product, DType dtype, const char* b, char* panels);
 
+// One panel, of `count` columns from `first` on, whose rows are whole vectors.
+template <class T>
+void pack_panel(const T* b, const Axis& depth, const Axis& columns, int64_t first, int64_t count,
+                T* panel);
+
 }  // namespace tenplug::cpu

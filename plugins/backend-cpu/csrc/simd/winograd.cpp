@@ -8,14 +8,15 @@
 
 #include <optional>
 
-#include "simd/gemm_pack.h"
+#include "simd/panels.h"
+#include "simd/prefetch.h"
 #include "simd/winograd_tiles.h"
 
 namespace tenplug::cpu::winograd {
 namespace {
 
 constexpr int kPanel = kTileColumns<float>;
-constexpr int kFilterSize = kTaps * kTaps;
+constexpr int kFilterSize = kTaps * kTaps, kPixels = kResults * kResults;
 
 // The sizes below were measured with AVX2 on Zen 3. Wider panels have to fit an L2 cache too.
 constexpr bool kWidePanels = kPanel > 16;
@@ -44,11 +45,10 @@ class Filters {
     const int64_t first = inputs.begin * kFilterSize, depth = count * kFilterSize;
     data = p.b_in_panels ? b + (outputs.begin * p.depth() + first * width) : packed_.data();
     if (p.b_in_panels) return;
-    const Temporary<int64_t> rows(depth);
-    int64_t columns[kPanel];
-    p.b_depth.tabulate(first, depth, rows.data());
-    p.b_columns.tabulate(outputs.begin, outputs.size(), columns);
-    pack(b, {rows.data(), depth}, {columns, outputs.size()}, packed_.data(), width);
+    int64_t start;
+    p.b_depth.tabulate(first, 1, &start);
+    pack_panel(b + start, p.b_depth.prefix(depth), p.b_columns, outputs.begin, outputs.size(),
+               packed_.data());
   }
 
   __attribute__((noinline)) void spread(const Planes to) const {
@@ -76,9 +76,9 @@ class Filters {
 
 // The micro-kernel on `rows` rows, whose operands lie at the given offsets. Tiles of equal height
 // avoid a last one too short to hide the latency of its sums.
-void multiply_rows(Tile<float> tile, int64_t rows) {
-  const int64_t tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
-  for (int64_t i = 0; i < tiles; ++i) {
+void multiply_rows(Tile<float> tile, int rows) {
+  const int tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
+  for (int i = 0; i < tiles; ++i) {
     const int count = height + (i < taller);
     multiply_tile(tile, count);
     tile.a_rows += count, tile.c_rows += count;
@@ -183,7 +183,7 @@ class Convolution {
       tile.depth = depths_[part].size();
       tile.accumulate = part > 0;
       for (int plane = 0; plane < kPlanes; ++plane) {
-        if (next) next = prefetch(next, tile.depth * kFilterSize * kPanel / kPlanes);
+        if (next) next = prefetch_filters(next, tile.depth * kFilterSize * kPanel / kPlanes);
         tile.a = inputs.in(inputs.data, part).data + plane * inputs.plane;
         tile.b = filters.data + plane * filters.plane;
         tile.c = products.data + plane * products.plane;
@@ -198,37 +198,43 @@ class Convolution {
     }
   }
 
-  static const float* prefetch(const float* from, int64_t count) {
-    for (int64_t i = 0; i < count; i += 64 / sizeof(float)) {
+  static const float* prefetch_filters(const float* from, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLineElements<float>) {
       __builtin_prefetch(from + i, /*write=*/0, /*locality=*/2);
     }
     return from + count;
   }
 
   // Returns whether the results are finite.
-  bool combine(int64_t tile, Range outputs, const Planes products, int64_t row) const {
-    float discarded[kPanel];
-    const auto pixels = tiles_.results(tile, m_.c + outputs.begin, discarded);
+  __attribute__((noinline)) bool combine(int64_t tile, Range outputs, const Planes products,
+                                         int64_t row) const {
+    // Results beyond the edge go to `spare`, and so do all of a panel that ends within a vector.
+    float spare[kPixels][kPanel], bias[kPanel] = {};
+    if (m_.bias) std::copy_n(m_.bias + outputs.begin, outputs.size(), bias);
+    const auto places = tiles_.results(tile, m_.c + outputs.begin, spare[0]);
+    const bool ragged = outputs.size() % kLanes<float>;
+    auto pixels = places;
+    for (int i = 0; ragged && i < kPixels; ++i) pixels[i] = spare[i];
     const float* const from = products.data + row * products.row;
+    // Scattered stores would wait for their cache lines, so those of the next tile are asked for.
+    for (const float* place : places) prefetch(place, kResults * outputs_.total * sizeof(float));
     FiniteCheck check;
-    for_vectors<float>(outputs.size(), [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
-      const Vector<float> bias =
-          m_.bias ? lanes.load(m_.bias + outputs.begin + j) : Vector<float>();
+    for (int64_t j = 0; j < outputs.size(); j += kLanes<float>) {
       transform<kPoints>(
           Combine<kResults>(),
           [&](int i)
               TENPLUG_INLINE_LAMBDA { return kAllLanes.load(from + j + i * products.plane); },
           [&](int i, Vector<float> value) TENPLUG_INLINE_LAMBDA {
             check.see(value);
-            lanes.store(pixels[i] + j, value + bias);
+            kAllLanes.store(pixels[i] + j, value + kAllLanes.load(bias + j));
           });
-    });
+    }
+    for (int i = 0; ragged && i < kPixels; ++i) std::copy_n(spare[i], outputs.size(), places[i]);
     return check.passed();
   }
 
   __attribute__((cold)) void sum_directly(int64_t index, Range outputs,
                                           const Filters& filters) const {
-    constexpr int kPixels = kResults * kResults;
     const int64_t line = kPoints * inputs_, depth = kFilterSize * inputs_;
     const Temporary<float> patch(kPlanes * inputs_);
     float* to = patch.data();
@@ -285,6 +291,7 @@ bool pays(const Geometry& g) {
   constexpr double kTileCost = 300, kFilterCost = 150, kMargin = 1.25;
   // Fewer channels than this leave most lanes of a transform idle.
   constexpr int64_t kFewestLanes = 16;
+  if (std::min(g.in.channels, g.out.channels) < kFewestLanes) return false;
   const double inputs = g.in.channels, outputs = g.out.channels;
   const double tiles =
       g.out.count * ceil_div(g.out.height, kResults) * ceil_div(g.out.width, kResults);

@@ -24,15 +24,16 @@ bool combine(const Planes sums, int64_t inputs, int64_t outputs, float* out) {
     for (int64_t input = begin; input < end; ++input) {
       const float* const from = sums.data + input * sums.row;
       float* const to = out + input * outputs;
-      for_vectors<float>(outputs, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+      for (int64_t next = 0; next < outputs; next += kLanes<float>) {
+        const int64_t j = std::min(next, outputs - kLanes<float>);  // The last may overlap.
         transform<kPoints>(
             Combine<kTaps>(),
-            [&](int i) TENPLUG_INLINE_LAMBDA { return lanes.load(from + j + i * sums.plane); },
+            [&](int i) TENPLUG_INLINE_LAMBDA { return kAllLanes.load(from + j + i * sums.plane); },
             [&](int i, Vector<float> value) TENPLUG_INLINE_LAMBDA {
               check.see(value);
-              lanes.store(to + j + i * inputs * outputs, value);
+              kAllLanes.store(to + j + i * inputs * outputs, value);
             });
-      });
+      }
     }
     if (!check.passed()) finite = false;
   });

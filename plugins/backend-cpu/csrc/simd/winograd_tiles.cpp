@@ -3,20 +3,38 @@
 namespace tenplug::cpu::winograd {
 namespace {
 
+template <int Side>
+using Pixels = std::array<const float*, Side * Side>;
+
 template <int Side, class Along>
-TENPLUG_INLINE void spread(const std::array<const float*, Side * Side>& pixels, int64_t channels,
-                           const Planes planes, int64_t row) {
-  for (int64_t first = 0; first < channels; first += planes.row) {
-    float* const to = planes.in(planes.data, first / planes.row).data + row * planes.row;
-    for_vectors<float>(
-        std::min(planes.row, channels - first), [&](int64_t c, auto lanes) TENPLUG_INLINE_LAMBDA {
-          transform<Side>(
-              Along(),
-              [&](int i) TENPLUG_INLINE_LAMBDA { return lanes.load(pixels[i] + first + c); },
-              [&](int i, Vector<float> value)
-                  TENPLUG_INLINE_LAMBDA { kAllLanes.store(to + c + i * planes.plane, value); });
-        });
+__attribute__((noinline)) void spread_vectors(const Pixels<Side>& pixels, Range channels, float* to,
+                                              int64_t plane) {
+  for (int64_t c = channels.begin; c < channels.end; c += kLanes<float>, to += kLanes<float>) {
+    transform<Side>(
+        Along(), [&](int i) TENPLUG_INLINE_LAMBDA { return kAllLanes.load(pixels[i] + c); },
+        [&](int i, Vector<float> value)
+            TENPLUG_INLINE_LAMBDA { kAllLanes.store(to + i * plane, value); });
   }
+}
+
+template <int Side, class Along>
+void spread(Pixels<Side> pixels, int64_t channels, const Planes planes, int64_t row) {
+  const auto place = [&](int64_t c) {
+    return planes.in(planes.data, c / planes.row).data + row * planes.row + c % planes.row;
+  };
+  const int ragged = channels % kLanes<float>;
+  const int64_t whole = channels - ragged;
+  for (int64_t c = 0; c < whole; c += planes.row) {
+    spread_vectors<Side, Along>(pixels, {c, std::min(c + planes.row, whole)}, place(c),
+                                planes.plane);
+  }
+  if (!ragged) return;
+  float padded[Side * Side][kLanes<float>];
+  for (int i = 0; i < Side * Side; ++i) {
+    kAllLanes.store(padded[i], SomeLanes{ragged}.load(pixels[i] + whole));
+    pixels[i] = padded[i];
+  }
+  spread_vectors<Side, Along>(pixels, {0, kLanes<float>}, place(whole), planes.plane);
 }
 
 }  // namespace
