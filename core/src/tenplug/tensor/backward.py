@@ -6,7 +6,7 @@ import copy
 import heapq
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any
 
 from tenplug import ops
 from tenplug.hal import _context
@@ -17,7 +17,8 @@ from tenplug.tensor import followers
 from tenplug.tensor.grad_mode import Scope
 from tenplug.tensor.hooks import Hooked, Hooks, retaining
 from tenplug.tensor.memory import detach, storage_of
-from tenplug.tensor.tape import Edge, Joint, Leaf, Node, ViewStep, edge_of, history
+from tenplug.tensor.slices import Slices
+from tenplug.tensor.tape import Edge, Joint, Leaf, Node, edge_of, history
 from tenplug.tensor.tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
@@ -87,20 +88,26 @@ class Pass:
             _context.leave("grad")
         return self._found
 
-    def _propagate(self, grads: dict[Edge, Tensor]) -> None:
+    def _propagate(self, grads: dict[Edge, Any]) -> None:
         within, retain = self.within, self.retain
         plain = within is None and not self.watched and self._inspector is None
-        ready = sorted([(-root.order, root) for root in grads if isinstance(root, Node)])
-        slicing, sliced = self._slicing(), set[Edge | None]()
+        ready: list[tuple[float, Node]] = [(-x.order, x) for x in grads if isinstance(x, Node)]
+        ready.sort()
+        slicing = None if self._inspector else ops.views.STEPS["select"]
+        sliced: dict[Edge | None, Slices] = {}
         while ready:
             _, node = heapq.heappop(ready)
             kind = type(node.step)
             if kind is slicing and node not in self.watched:
-                if (whole := node.edges[0]) in sliced and whole in grads:
-                    part = cast(ViewStep, node.step).forward(grads[whole])
-                    ops.arithmetic.ADD.into((part,), part, grads.pop(node))
-                    continue
-                sliced.add(whole)
+                if (whole := node.edges[0]) not in sliced:
+                    sliced[whole] = Slices(not self.record and _context.current().tracer is None)
+                    joining = Node(sliced[whole], node.inputs, node.edges)
+                    # Leaves have no turn, so theirs come after all others.
+                    turn = whole.order + 0.5 if isinstance(whole, Node) else -joining.order
+                    heapq.heappush(ready, (-turn, joining))
+                    grads[joining] = None
+                sliced[whole].add(node, grads.pop(node))
+                continue
             if plain and type(node) is Node and kind is not Hooked:
                 results = node.step.backward(node, grads.pop(node))
             elif not (results := self._visit(node, grads.pop(node))):
@@ -119,15 +126,6 @@ class Pass:
                     heapq.heappush(ready, (-edge.order, edge))
                 grads[edge] = grad
             results, grad = (), None
-
-    def _slicing(self) -> object:
-        """Return the type of a slice's step, if this pass may add up such gradients in place.
-
-        The first slice of a tensor leaves its gradient in fresh memory. The others add only their
-        own part to that, or a loop over `x.unbind()` would take quadratic time.
-        """
-        eager = not self.record and self._inspector is None and _context.current().tracer is None
-        return ops.views.STEPS["select"] if eager else None
 
     def _visit(self, node: Node, grad: Any) -> Sequence[Tensor | None]:
         """Run a node with all that the common case leaves out. Return nothing if it is not run."""
