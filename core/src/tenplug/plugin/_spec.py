@@ -61,6 +61,7 @@ class Spec:
 
     __slots__ = (
         "__weakref__",
+        "_fresh",
         "aligned",
         "contiguous",
         "device",
@@ -81,6 +82,7 @@ class Spec:
     contiguous: bool
     size: int
     nbytes: int
+    _fresh: bool  # Whether a new tensor of this shape would have this very spec.
 
     def __new__(
         cls,
@@ -98,7 +100,9 @@ class Spec:
             spec.shape, spec.strides, spec.dtype, spec.device, spec.aligned, spec.number = key
             spec.size = math.prod(shape)
             spec.nbytes = spec.size * dtype.itemsize
-            spec.contiguous = not number and spec.has_strides(dense_strides(shape))
+            row_major = dense_strides(shape)
+            spec.contiguous = not number and spec.has_strides(row_major)
+            spec._fresh = spec.contiguous and aligned and strides == row_major
             _interned[key] = spec
         return spec
 

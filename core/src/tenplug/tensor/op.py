@@ -28,7 +28,8 @@ ALL_OPS: list[Op] = []
 Key = tuple[Any, ...]
 """The spec or the class of each input, then the attributes, then the spec of each target."""
 
-_new = object.__new__
+# `object.__new__` wants its arguments in a tuple, and building one is a fifth of its cost.
+_new, _TENSOR, _NODE = object.__new__, (Tensor,), (Node,)
 
 
 class Op:
@@ -77,9 +78,11 @@ class Op:
         self.plans: dict[Key, Plan] = {}
         self.shelved: dict[Modes, dict[Key, Plan]] = {}  # The plans of other modes.
         self.misses = self.evicted_hits = 0
-        self._scalars = len(schema.scalars)
+        self._scalars, self._scatters = len(schema.scalars), name.startswith("scatter")
         # For an elementwise op, a native plan for each combination of dtypes: see `Plan.resized`.
         self._patterns: dict[tuple[Any, ...], Plan] = {}
+        # Some of `plans` again, for `binary`: two lookups take half the time of one with a tuple.
+        self._pairs: dict[Any, dict[Any, Plan]] = {}
         ALL_OPS.append(self)
 
     def __call__(self, *args: Any) -> Tensor:
@@ -109,7 +112,7 @@ class Op:
                 plan.hits += 1
                 for position, convert in plan.numbers:
                     operands[position] = convert(operands[position])
-                out = _new(Tensor)
+                out = _new(*_TENSOR)
                 out._spec = spec = plan.spec
                 out._node = out._storage = None
                 try:
@@ -129,7 +132,9 @@ class Op:
     def _apply(self, key: Key, args: tuple[Any, ...], context: Context) -> Outputs:
         if context.autocast is not None:
             return context.autocast.apply(self, args)  # type: ignore[no-any-return]
-        plan = self._find(key, args, (), context)
+        return self._follow(self._find(key, args, (), context), args, context)
+
+    def _follow(self, plan: Plan, args: tuple[Any, ...], context: Context) -> Outputs:
         if not context.grad or (edges := _edges(args, plan)) is None:
             return _execute(plan, args, (), context)
         if plan.complex:
@@ -149,29 +154,51 @@ class Op:
         return _execute(plan, args, targets, context)
 
     def into(self, targets: Targets, *args: Any) -> None:
-        """Write the outputs to `targets`, outside autograd, as if the inputs were copied first."""
-        operands, written = list(args), []
+        """Write the outputs to `targets`, outside autograd, as if the inputs were copied first.
+
+        Optimizers call this for every parameter, so like `__call__` it makes one pass.
+        """
+        context, count = current(), len(args) - self.trailing
+        key: list[Any] = []
+        operands, written = [], {}
         for target in targets:
             if target is not None:
-                written.append(target._storage or storage_of(target))
-        for position, x in enumerate(args):
-            if isinstance(x, Tensor) and x._storage in written:
+                storage = target._storage or storage_of(target)
+                written[storage] = None if storage in written else target
+        for x in args[:count]:
+            if not isinstance(x, Tensor):
+                key.append(x.__class__)
+                operands.append(x)
+                continue
+            if x._storage in written and (x is not written[x._storage] or self._scatters):
                 for target in targets:
-                    if target is not None and self._clash(position, x, target):
-                        operands[position] = ops.copies.COPY.run((x,))[0]
+                    if target is not None and self._clash(position := len(key), x, target):
+                        (x,) = ops.copies.COPY.run((x,))
+                        args = (*args[:position], x, *args[position + 1 :])
                         break
-        context = current()
-        plan = self._find(self._key(operands, targets), operands, targets, context)
+            key.append(x._spec)
+            operands.append(x._handle)
+        operands += args[count : count + self._scalars]
+        key += args[count + self._scalars :]
+        for target in targets:
+            key.append(None if target is None else target._spec)
+            operands.append(None if target is None else target._handle)
+        plan = self._find(tuple(key), args, targets, context)
         for storage in written:
             storage.version += 1
-        _execute(plan, operands, targets, context)
+        if not context.plain or (launch := plan.direct) is None:
+            _execute(plan, args, targets, context)
+            return
+        for position, convert in plan.numbers:
+            operands[position] = convert(operands[position])
+        launch(plan.stream, *operands)
 
     def _clash(self, position: int, x: Tensor, target: Tensor) -> bool:
         """Return whether writing `target` could change the input `x` before it is read."""
         if x._storage is not target._storage:
             return False
         # A scatter may write over its first input, but reads the others out of step.
-        in_step = position == 0 or not self.name.startswith("scatter")
+        in_step = position == 0 or not self._scatters
         return not (in_step and (x is target or same_elements(x, target))) and may_overlap(
             x, target
         )
@@ -209,6 +236,14 @@ class Op:
                 self.plans[key] = plan
         return plan
 
+    def _find_pair(self, key: Key, args: Sequence[Any], context: Context) -> Plan:
+        plan = self._find(key, args, (), context)
+        if plan.hits:  # A shape that comes only once is not worth a dict.
+            with modes.lock.held:
+                if self.plans.get(key) is plan:
+                    self._pairs.setdefault(key[0], {})[key[1]] = plan
+        return plan
+
     def _plan_elementwise(self, key: Key, args: Sequence[Any], numeric: Modes) -> Plan:
         parts = []
         for part in key:
@@ -226,13 +261,14 @@ class Op:
         for key in list(self.plans)[:count]:
             if plan := self.plans.pop(key, None):
                 self.evicted_hits += plan.hits
+        self._pairs.clear()
 
     def binary(self) -> Callable[[Any, Any], Tensor]:
         """Return `__call__` for an elementwise op of two inputs, unrolled for small tensors.
 
-        A hit costs half of what it does through `__call__`.
+        A hit costs half of what it does through `__call__`. Autocast must have no rule for the op.
         """
-        plans, general, gradient = self.plans, self._apply, self.gradient
+        pairs, gradient = self._pairs, self.gradient
         saves = gradient is not None and gradient.wanted
 
         def call(a: Any, b: Any) -> Tensor:
@@ -244,10 +280,19 @@ class Op:
                 b_key, right, b_node = b._spec, b._handle, b._node
             else:
                 b_key, right, b_node = b.__class__, b, None
-            plan, context = plans.get((a_key, b_key)), current()
-            if plan is None or (launch := plan.launch) is None or not context.plain:
-                return general((a_key, b_key), (a, b), context)[0]  # type: ignore[no-any-return]
-            plan.hits += 1
+            context = current()
+            if not context.plain:
+                return self._apply((a_key, b_key), (a, b), context)[0]  # type: ignore[no-any-return]
+            try:
+                plan: Plan | None = pairs[a_key][b_key]
+            except KeyError:
+                plan = None  # Planning here would chain its errors to this one.
+            if plan is None:
+                plan = self._find_pair((a_key, b_key), (a, b), context)
+            else:
+                plan.hits += 1
+            if (launch := plan.launch) is None:
+                return self._follow(plan, (a, b), context)[0]  # type: ignore[no-any-return]
             if plan.numbers:
                 ((position, convert),) = plan.numbers
                 left, right = (left, convert(b)) if position else (convert(a), right)
@@ -257,7 +302,7 @@ class Op:
             except MemoryError:
                 handle = allocate(plan.device, stream, spec.nbytes)
             launch(stream, left, right, handle)
-            out = _new(Tensor)
+            out = _new(*_TENSOR)
             out._handle = handle
             out._spec = spec
             out._node = out._storage = None
@@ -271,7 +316,7 @@ class Op:
             if saves:
                 out._node = gradient.record(plan.inputs, edges, (a, b), (out,))
                 return out
-            out._node = node = _new(Node)
+            out._node = node = _new(*_NODE)
             node.step = gradient
             node.inputs = plan.inputs
             node.edges = edges
@@ -338,9 +383,9 @@ def forget_plans() -> None:
 
 
 def _swap_plans(old: Modes, new: Modes) -> None:
-    # The old ones are kept, since a vendor's plan can take a second to make. The dict stays the
-    # same object, which `Op.binary` holds.
+    # The old ones are kept, since a vendor's plan can take a second to make.
     for op in ALL_OPS:
+        op._pairs.clear()
         if op.plans:
             op.shelved[old] = op.plans.copy()
             op.plans.clear()

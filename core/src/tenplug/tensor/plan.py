@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _KIND_RANK = {"bool": 0, "signed": 1, "unsigned": 1, "float": 2, "complex": 3}
 
-_new = object.__new__
+_new, _new_tuple = object.__new__, tuple.__new__  # They skip a constructor written in Python.
 
 
 class Plan:
@@ -128,8 +128,7 @@ class Plan:
         plan.dtypes, plan.numbers, plan.inputs = self.dtypes, self.numbers, tuple(given)
         plan.complex, plan.differentiable = self.complex, self.differentiable
         plan.hits, plan.launch, plan.direct = 0, None, None
-        fresh = first.contiguous and first.aligned and 1 not in shape
-        if fresh and first.shape is shape and first.dtype is model.dtype:
+        if first._fresh and first.shape is shape and first.dtype is model.dtype:
             out = first
         else:
             try:
@@ -140,11 +139,17 @@ class Plan:
         for position, spec in enumerate(given):
             if spec is None or spec.shape != shape:
                 given[position] = self._stretched(spec, shape, self.dtypes[position])
-        call = Call(op.name, device, tuple(given), (out,), {}, modes)
+        call = _new_tuple(Call, (op.name, device, tuple(given), (out,), {}, modes))
         prepared = device._backend.kernels[op.name](call)
-        if prepared is None or not (found := plan._launching(call, call, prepared, ())):
+        if prepared is None:
             return None
-        plan.kind, plan.route = found
+        if not isinstance(prepared, Prepared):
+            plan.launch, plan.spec = prepared, out
+            plan.kind, plan.route = "native", partial(routes.one_launch, prepared, out)
+        elif found := plan._launching(call, call, prepared, ()):
+            plan.kind, plan.route = found
+        else:
+            return None
         return plan
 
     def _order(self, shape: Shape) -> Shape | None:
@@ -159,7 +164,9 @@ class Plan:
         """Return what a kernel sees of a tensor, a number, or an input that is absent."""
         if spec is not None:
             return spec if spec.shape == shape else stretch(spec, shape)
-        return dtype and Spec(shape, (0,) * len(shape), dtype, self.device, number=True)
+        if dtype is None:
+            return None
+        return Spec(shape, (0,) * len(shape), dtype, self.device, number=True)
 
     def _choose(self, typing: Typing, attrs: Sequence[Any], targets: Targets) -> tuple[str, Route]:
         op, outputs = self.op, self.outputs

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tenplug import ops
 from tenplug.hal import _context
 from tenplug.hal._device import Device
-from tenplug.plugin import DType, NativeStream, Prepared, Spec
+from tenplug.plugin import DType, Launch, NativeStream, Prepared, Spec
 from tenplug.tensor import host
 from tenplug.tensor.fallback import run_on_host
 from tenplug.tensor.memory import allocate, empty, may_overlap, storage_of
@@ -63,6 +63,18 @@ def launching(
         return results if delivered else _deliver(results, targets)
 
     return route
+
+
+def one_launch(
+    launch: Launch, spec: Spec, args: Sequence[Any], targets: Targets, stream: NativeStream
+) -> Outputs:
+    """Do what `launching` does where every argument goes to the kernel, and there is no target.
+
+    A `partial` of it is cheaper to make and to drop than a closure.
+    """
+    out = empty(spec, stream)
+    launch(stream, *[x._handle if isinstance(x, Tensor) else x for x in args], out._handle)
+    return [out]
 
 
 def constant(value: int, outputs: Specs) -> Route:

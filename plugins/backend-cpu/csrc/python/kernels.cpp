@@ -10,39 +10,13 @@
 #include "ops/reduce.h"
 #include "ops/staging.h"
 #include "python/bindings.h"
+#include "python/casters.h"
 #include "simd/attention.h"
 #include "simd/norms.h"
 #include "simd/pooling.h"
 #include "simd/softmax.h"
 #include "simd/sources.h"
 #include "tenplug/arguments.h"
-
-template <>
-struct pybind11::detail::type_caster<tenplug::cpu::DType> {
-  PYBIND11_TYPE_CASTER(tenplug::cpu::DType, const_name("DType"));
-
-  bool load(handle dtype, bool) {
-    static constexpr std::string_view kNames[] = {
-        "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
-        "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
-    const auto found =
-        std::find(std::begin(kNames), std::end(kNames), dtype.attr("name").cast<std::string>());
-    value = static_cast<tenplug::cpu::DType>(found - kNames);
-    return found != std::end(kNames);
-  }
-};
-
-template <>
-struct pybind11::detail::type_caster<tenplug::cpu::Layout> {
-  PYBIND11_TYPE_CASTER(tenplug::cpu::Layout, const_name("Spec"));
-
-  bool load(handle spec, bool) {
-    value.dtype = spec.attr("dtype").cast<tenplug::cpu::DType>();
-    value.shape = spec.attr("shape").cast<tenplug::cpu::Extents>();
-    value.strides = spec.attr("strides").cast<tenplug::cpu::Extents>();
-    return value.rank() <= tenplug::cpu::kMaxRank && value.shape.size() == value.strides.size();
-  }
-};
 
 namespace tenplug::cpu {
 
