@@ -99,6 +99,11 @@ def test_layer_and_rms_norm(shape, dtype):
     for count in (1, 2):
         check(lambda f, _, x, *w: f.rms_norm(x, shape[1:], *w, eps=1e-5), arrays[:count], dtype)
 
+    def of_a_constant(f, array, weight, bias):
+        return f.layer_norm(array(arrays[0], dtype=weight.dtype), shape[1:], weight, bias)
+
+    check(of_a_constant, arrays[1:], dtype)
+
 
 @pytest.mark.parametrize("layout", IMAGE_LAYOUTS)
 @pytest.mark.parametrize("shape", [(40, 19), (9, 1, 5), (4, 37, 5, 7), (8, 16, 33, 33)])

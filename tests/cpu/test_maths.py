@@ -105,6 +105,22 @@ def test_half_precision_is_computed_in_float32_and_rounded_once(half, layout):
         assert_array_equal(actual.numpy().view("u2"), expected.astype(half).view("u2"))
 
 
+@pytest.mark.parametrize("function", [tp.exp, F.sigmoid])
+def test_an_exponential_does_not_depend_on_extreme_neighbours(function):
+    x = np.linspace(-87.3, 87.3, 30_001, dtype=np.float32)
+    mixed = np.stack([x, np.resize(np.float32([-100, 200]), x.shape)], 1)
+    assert_array_equal(function(tp.asarray(mixed)).numpy()[:, 0], function(tp.asarray(x)).numpy())
+
+
+def test_softmax_keeps_its_relative_accuracy_down_to_the_normal_numbers():
+    gaps = np.linspace(-87.3, 0, 50_001, dtype=np.float32)
+    chances = tp.asarray(np.stack([gaps, np.zeros_like(gaps)], 1)).softmax(1).numpy()
+    ratios = chances[:, 0].astype(np.float64) / chances[:, 1]
+    errors = np.abs(ratios / np.exp(gaps.astype(np.float64)) - 1)
+    assert (errors <= (2.5 - gaps / 40) * np.finfo(np.float32).eps).all()
+    assert tp.asarray([-88, -1e30, -np.inf, 0]).softmax(0).tolist() == [0, 0, 0, 1]
+
+
 def test_gelu_keeps_its_relative_accuracy_in_the_negative_tail():
     x = np.linspace(-12, 12, 20_000, dtype=np.float32)
     expected = x * erfc(x.astype(np.float64) / -math.sqrt(2)) / 2

@@ -7,8 +7,8 @@ import numpy as np
 
 Function = Callable[[float], float]
 
-TAIL_SCALE = 0.3
-"""The normal tail is fitted in t = 1 / (1 + TAIL_SCALE * x)."""
+TAIL_SHIFT = 3.25
+"""The normal tail is fitted in t = 1 / (x + TAIL_SHIFT)."""
 
 
 def fit(name: str, target: Function, weight: Function, low: float, high: float, terms: int) -> None:
@@ -31,18 +31,26 @@ def fit(name: str, target: Function, weight: Function, low: float, high: float, 
 
 
 def scaled_tail(t: float) -> float:
-    x = (1 / t - 1) / TAIL_SCALE
+    x = 1 / t - TAIL_SHIFT
     return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / t
+
+
+def tail_weight(t: float) -> float:
+    """Allow more error far out, where the rounding of x * x costs more still."""
+    return 1 / scaled_tail(t) / (1 + (1 / t - TAIL_SHIFT) ** 2 / 32)
 
 
 def main() -> None:
     half_log2, quarter_turn = math.log(2) / 2, (math.pi / 4) ** 2
     fit("expm1", lambda r: (math.expm1(r) - r) / r**2, abs, -half_log2, half_log2, 5)
+    fit(
+        "exp", lambda r: math.expm1(r) / r, lambda r: abs(r) / math.exp(r), -half_log2, half_log2, 5
+    )
     fit("log1p", lambda f: (math.log1p(f) - f) / f**2, abs, 0.5**0.5 - 1, 2**0.5 - 1, 9)
     fit("sin", lambda s: (math.sin(s**0.5) / s**0.5 - 1) / s, abs, 0, quarter_turn, 3)
     fit("cos", lambda s: (math.cos(s**0.5) - 1) / s, abs, 0, quarter_turn, 4)
     fit("erf", lambda s: math.erf(s**0.5) / s**0.5 - 1, lambda s: 1, 0, 1, 7)
-    fit("tail", scaled_tail, lambda t: 1 / scaled_tail(t), 1 / (1 + TAIL_SCALE * 14.5), 1, 9)
+    fit("tail", scaled_tail, tail_weight, 1 / (TAIL_SHIFT + 13.3), 1 / TAIL_SHIFT, 8)
 
 
 if __name__ == "__main__":

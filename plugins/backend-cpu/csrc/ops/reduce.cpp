@@ -23,6 +23,9 @@ constexpr int64_t kShortestStagedRun = 32;
 // Few results are split into parts for threads to share, by shape alone, up to this many tasks.
 constexpr int64_t kEnoughTasks = 32;
 
+// One thread merges the parts, and a total from another core costs as much as ten terms (Zen 3).
+constexpr int64_t kTermsPerPart = 128;
+
 class Reduction {
  public:
   Reduction(std::string_view op, const Layout& x, const Layout& out)
@@ -46,8 +49,8 @@ class Reduction {
     const int64_t wanted = along_runs_ ? ceil_div(kWorkPerThread, terms_) : kMostResults;
     width_ = std::min({results_.size, wanted, kMostResults});
     blocks_ = kept_.size() * ceil_div(results_.size, width_);
-    parts_ =
-        std::max<int64_t>(std::min(kEnoughTasks / blocks_, terms_ * width_ / kWorkPerThread), 1);
+    const int64_t worthwhile = std::min(terms_ * width_ / kWorkPerThread, terms_ / kTermsPerPart);
+    parts_ = std::max<int64_t>(std::min(kEnoughTasks / blocks_, worthwhile), 1);
   }
 
   int64_t work() const { return terms_ * results_.size * kept_.size(); }

@@ -41,43 +41,63 @@ TENPLUG_INLINE V round_down(V x) {
 inline constexpr float kLog2High = 0x1.62e4p-1f;
 inline constexpr float kLog2Low = std::numbers::ln2 - double{kLog2High};
 
-// exp(x) = 2**exponent * (1 + fraction).
+// The power of two that is nearest to exp(x).
+struct PowerOfTwo {
+  static constexpr float kRounder = 0x1.8p23f + 127;
+  Floats biased;  // Its low bits hold the exponent as a float32 stores it.
+
+  TENPLUG_INLINE explicit PowerOfTwo(Floats x)
+      : biased(x * std::numbers::log2e_v<float> + kRounder) {}
+
+  TENPLUG_INLINE Floats exponent() const { return biased - kRounder; }
+
+  // Only for an exponent of a normal number, and for the one below those, which gives zero.
+  TENPLUG_INLINE Floats value() const { return (Floats)((Vector<uint32_t>)biased << 23); }
+
+  TENPLUG_INLINE Floats rest_of(Floats x) const {
+    return (x - exponent() * kLog2High) - exponent() * kLog2Low;
+  }
+};
+
+// exp(x) = power * (1 + fraction).
 struct Exponential {
-  Floats exponent;
+  PowerOfTwo power;
   Floats fraction;
-  Vector<uint32_t> biased;  // Its low bits hold `exponent` + kBias.
 
-  // That of float32, and 24 more, so that 2**exponent has a normal number down to kExpUnderflow.
-  static constexpr int kBias = 127 + 24;
-
-  TENPLUG_INLINE explicit Exponential(Floats x) {
-    constexpr float kRounder = 0x1.8p23f + kBias;
-    const Floats rounded = x * std::numbers::log2e_v<float> + kRounder;
-    biased = (Vector<uint32_t>)rounded;
-    exponent = rounded - kRounder;
-    const Floats r = (x - exponent * kLog2High) - exponent * kLog2Low;
+  TENPLUG_INLINE explicit Exponential(Floats x) : power(x) {
+    const Floats r = power.rest_of(x);
     fraction =
         r + r * r * polynomial(r, 0.5f, 0.16666545f, 0.041666403f, 0.008366396f, 0.001394065f);
   }
 
-  TENPLUG_INLINE Floats value() const { return times_power_of_two(fraction + 1, exponent); }
+  TENPLUG_INLINE Floats value() const { return times_power_of_two(fraction + 1, power.exponent()); }
 };
 
 // Beyond these, exp rounds to zero and to infinity.
 inline constexpr float kExpUnderflow = -104;
 inline constexpr float kExpOverflow = 89;
 
-// Holds up to 70, with no test for overflow and one factor for the power of two.
-TENPLUG_INLINE Floats exp_nonpositive(Floats x) {
-  // Underflow traps to microcode on many processors, and masked scores would all take that path.
-  const auto vanishes = x < kExpUnderflow;
-  const Exponential parts(vanishes ? Floats() : x);
-  if constexpr (kScalesInOneStep) return vanishes ? Floats() : parts.value();
-  const Floats power = (Floats)(parts.biased << 23);
-  return (parts.fraction * power + power) * (vanishes ? Floats() : splat(0x1p-24f));
+// Within the first of zero, exp is a normal number. At the second, `PowerOfTwo` is zero.
+inline constexpr float kExpNormal = 87.3f;
+inline constexpr float kExpFlushed = -88;
+
+// For x up to kExpNormal, in two thirds of the time of `exp`, and the same time for any x. It is
+// good to 3 ulp down to -30, and to 5 below. From -87.7 on it gives zero, since underflow traps to
+// microcode on many processors, and masked scores would all take that path.
+TENPLUG_INLINE Floats exp_flushed(Floats x) {
+  x = at_least(x, kExpFlushed);
+  const PowerOfTwo power(x);
+  const Floats r =
+      kFusesMultiplyAdd ? x - power.exponent() * std::numbers::ln2_v<float> : power.rest_of(x);
+  return power.value() *
+         polynomial(r, 1.0f, 0.9999997f, 0.4999915f, 0.16667649f, 0.041897826f, 0.008289571f);
 }
 
 TENPLUG_INLINE Floats exp(Floats x) {
+  if (!kScalesInOneStep && !any_lane<Floats>(magnitude(x) > kExpNormal)) [[likely]] {
+    const Exponential parts(x);
+    return (parts.fraction + 1) * parts.power.value();  // The same bits as below.
+  }
   const auto vanishes = x < kExpUnderflow;
   return vanishes ? Floats() : Exponential(vanishes ? Floats() : at_most(x, kExpOverflow)).value();
 }
@@ -86,9 +106,9 @@ TENPLUG_INLINE Floats expm1(Floats x) {
   constexpr float kMinusOneBelow = -18;
   const Exponential parts(at_most(at_least(x, kMinusOneBelow), kExpOverflow));
   // Halved throughout, since 2**exponent may overflow where the result does not.
-  const Floats half = times_power_of_two(splat(0.5f), parts.exponent);
+  const Floats half = times_power_of_two(splat(0.5f), parts.power.exponent());
   const Floats result = (half * parts.fraction + (half - 0.5f)) * 2;
-  return parts.exponent == 0 ? (x == 0 ? x : parts.fraction) : result;
+  return parts.power.exponent() == 0 ? (x == 0 ? x : parts.fraction) : result;
 }
 
 TENPLUG_INLINE Floats log(Floats x) {
@@ -131,13 +151,12 @@ struct Normal {
 inline constexpr double kNormalPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 
 TENPLUG_INLINE Normal<Floats> normal(Floats x) {
-  const Floats bell = exp_nonpositive(x * x * -0.5f);
-  const Floats t = 1 / (magnitude(x) * 0.3f + 1);
-  const Floats tail =
-      bell * t *
-      polynomial(t, 0.11964723f, 0.12041545f, 0.10258122f, 0.117095314f, -0.024243066f, 0.1600142f,
-                 -0.11342278f, 0.0129102925f, 0.0050021964f);
-  return {x > 0 ? 1 - tail : tail, bell * static_cast<float>(kNormalPeak)};
+  const Floats bell = exp_flushed(x * x * -0.5f);
+  const Floats t = 1 / (magnitude(x) + 3.25f);
+  const Floats ratio = polynomial(t, 0.39890075f, 1.3006425f, 3.6686826f, 12.464529f, -7.067187f,
+                                  192.2749f, -550.23413f, 442.1998f);
+  const Floats step = (Floats)(~((Mask<Floats>)x >> 31) & (Mask<Floats>)splat(1.0f));
+  return {step - times_sign(t, x) * ratio * bell, bell * static_cast<float>(kNormalPeak)};
 }
 
 TENPLUG_INLINE Floats erf(Floats x) {
@@ -181,7 +200,7 @@ TENPLUG_INLINE Floats cos(Floats x) { return shifted_sine<1>(x); }
 inline Doubles in_libm(Doubles x, double (*function)(double)) { return each_lane(x, function); }
 
 inline Doubles exp(Doubles x) { return in_libm(x, std::exp); }
-inline Doubles exp_nonpositive(Doubles x) { return exp(x); }
+inline Doubles exp_flushed(Doubles x) { return exp(x); }
 inline Doubles expm1(Doubles x) { return in_libm(x, std::expm1); }
 inline Doubles log(Doubles x) { return in_libm(x, std::log); }
 inline Doubles log1p(Doubles x) { return in_libm(x, std::log1p); }

@@ -27,7 +27,7 @@ struct Logistic {
   V value, complement;
 
   explicit Logistic(V x) {
-    const V decay = exp_nonpositive(-magnitude(x));
+    const V decay = exp(-magnitude(x));
     const V large = 1 / (decay + 1), small = decay * large;
     value = x < 0 ? small : large;
     complement = x < 0 ? large : small;
@@ -110,7 +110,7 @@ Loop elementary(std::string_view op) {
   if (op == "logaddexp") {
     const auto add = [](V a, V b) {
       const V gap = a == b ? V() : magnitude(a - b);  // Equal infinities have no difference.
-      return maximum(a, b) + log1p(exp_nonpositive(-gap));
+      return maximum(a, b) + log1p(exp(-gap));
     };
     return vector_loop<T, 2>(add, 2 * kCost<T>);
   }

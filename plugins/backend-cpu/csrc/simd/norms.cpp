@@ -1,6 +1,7 @@
 #include "simd/norms.h"
 
 #include <array>
+#include <bit>
 
 #include "runtime/memory.h"
 #include "runtime/pool.h"
@@ -13,14 +14,18 @@ namespace {
 constexpr int kNormCost = 3;
 
 // A sum down the rows is cut into at most this many parts, by shape alone, for threads to share.
-constexpr int64_t kMostParts = 32;
+// One thread merges them, so beyond a few, each must have many rows.
+constexpr int64_t kMostParts = 32, kFewParts = 8, kRowsPerPart = 128;
 
 // Rows that are added in registers before the sums move to doubles. They stay in the L1 cache
 // while each vector of columns takes its turn.
 constexpr int64_t kRowsPerStrip = 16;
 
-// A strip of the forward pass is shorter if need be, to fit the L1 cache beside the next one.
+// A strip of a layer norm is shorter if need be, to fit the L1 cache beside the next one.
 constexpr int64_t kStripElements = 1024;
+
+// Rows whose gradients a layer norm adds in their own precision before the sums move to doubles.
+constexpr int64_t kRecentRows = 32;
 
 template <class T>
 using TwoTerms = std::array<Vector<T>, 2>;
@@ -32,8 +37,7 @@ class ColumnSums {
       : rows_(rows),
         columns_(columns),
         work_(work),
-        parts_(std::clamp<int64_t>(std::min(work / kWorkPerThread, rows / kRowsPerStrip), 1,
-                                   kMostParts)),
+        parts_(parts_of(rows, work)),
         sums_(parts_ * 2 * columns) {}
 
   // `add(begin, end, first, second)` adds those rows into the two arrays of sums.
@@ -55,6 +59,13 @@ class ColumnSums {
   double second(int64_t column) const { return sums_[columns_ + column]; }
 
  private:
+  // A power of two, so that the usual numbers of threads get equal shares.
+  static int64_t parts_of(int64_t rows, int64_t work) {
+    const int64_t cheap = std::max(rows / kRowsPerPart, std::min(rows / kRowsPerStrip, kFewParts));
+    const int64_t parts = std::min({cheap, work / kWorkPerThread, kMostParts});
+    return std::bit_floor<uint64_t>(std::max<int64_t>(parts, 1));
+  }
+
   const int64_t rows_, columns_, work_, parts_;
   Temporary<double> sums_;
 };
@@ -128,43 +139,56 @@ void layer_backward(int64_t rows, int64_t length, Operands args) {
     *grad_bias = args.at<T>(kGradBias);
   const double share = 1.0 / length;
 
-  const auto normalised = [=](int64_t row, int64_t j, auto lanes) {
-    return (lanes.load(x + row * length + j) - (mean ? mean[row] : 0)) * rstd[row];
-  };
-  const auto weighted = [=](int64_t row, int64_t j, auto lanes) {
-    const Vector<T> g = lanes.load(grad + row * length + j);
-    return weight ? g * lanes.load(weight + j) : g;
-  };
-  const auto input_gradient = [=](int64_t top, int64_t bottom) {
-    T shifts[kRowsPerStrip] = {}, slopes[kRowsPerStrip];
-    for (int64_t row = top; row < bottom; ++row) {
-      if (mean) {
-        shifts[row - top] = share * sum_row<T, kCheapWays>(length, [&](int64_t j, auto lanes) {
-                              return weighted(row, j, lanes);
-                            });
-      }
-      slopes[row - top] = share * sum_row<T, kCheapWays>(length, [&](int64_t j, auto lanes) {
-                            return weighted(row, j, lanes) * normalised(row, j, lanes);
-                          });
+  const bool sums_columns = grad_weight || grad_bias;
+  const int64_t strip = std::clamp<int64_t>(kStripElements / length, 1, kRowsPerStrip);
+  const int64_t ahead = strip * length * sizeof(T);
+
+  // As in the forward pass, each step runs over all rows of a strip. `recent` has two rows of sums.
+  const auto run_strip = [=](int64_t top, int64_t bottom, T* recent) {
+    const auto weighted = [=](Vector<T> g, int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+      return weight ? g * lanes.load(weight + j) : g;
+    };
+    T shifts[kRowsPerStrip], slopes[kRowsPerStrip];
+    for (int64_t row = top; grad_x && row < bottom; ++row) {
+      const T *g = grad + row * length, *in = x + row * length, centre = mean ? mean[row] : 0;
+      const auto plain = [=](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+        return weighted(lanes.load(g + j), j, lanes);
+      };
+      const auto moment = [=](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+        return plain(j, lanes) * (lanes.load(in + j) - centre);
+      };
+      shifts[row - top] = mean ? share * sum_row<T, kCheapWays>(length, plain) : 0;
+      slopes[row - top] = share * sum_row<T, kCheapWays>(length, moment) * rstd[row];
     }
     for (int64_t row = top; row < bottom; ++row) {
-      const T shift = shifts[row - top], slope = slopes[row - top], scale = rstd[row];
-      for_vectors<T>(length, [&](int64_t j, auto lanes) {
-        const Vector<T> g = weighted(row, j, lanes) - shift - normalised(row, j, lanes) * slope;
-        lanes.store(grad_x + row * length + j, g * scale);
+      const T *g = grad + row * length, *in = x + row * length, centre = mean ? mean[row] : 0;
+      const T scale = rstd[row];
+      const T shift = grad_x ? shifts[row - top] : 0, slope = grad_x ? slopes[row - top] : 0;
+      T* const out = grad_x ? grad_x + row * length : nullptr;
+      for_vectors<T>(length, [=](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+        prefetch(g + j, ahead);
+        prefetch(in + j, ahead);
+        const Vector<T> given = lanes.load(g + j), normal = (lanes.load(in + j) - centre) * scale;
+        if (out) lanes.store(out + j, (weighted(given, j, lanes) - shift - normal * slope) * scale);
+        if (!sums_columns) return;
+        lanes.store(recent + j, lanes.load(recent + j) + given * normal);
+        lanes.store(recent + length + j, lanes.load(recent + length + j) + given);
       });
     }
   };
 
   ColumnSums sums(rows, length, rows * length * kNormCost);
   sums.compute([&](int64_t begin, int64_t end, double* first, double* second) {
-    for (int64_t top = begin; top < end; top += kRowsPerStrip) {
-      const int64_t bottom = std::min(top + kRowsPerStrip, end);
-      if (grad_x) input_gradient(top, bottom);
-      if (!grad_weight && !grad_bias) continue;
-      add_strip<T>(top, bottom, length, first, second, [=](int64_t row, int64_t j, auto lanes) {
-        const Vector<T> g = lanes.load(grad + row * length + j);
-        return TwoTerms<T>{g * normalised(row, j, lanes), g};
+    const Temporary<T> recent(2 * length);
+    for (int64_t top = begin; top < end; top += kRecentRows) {
+      const int64_t bottom = std::min(top + kRecentRows, end);
+      std::fill_n(recent.data(), 2 * length, T(0));
+      for (int64_t row = top; row < bottom; row += strip) {
+        run_strip(row, std::min(row + strip, bottom), recent.data());
+      }
+      for_vectors<T>(length, [&](int64_t j, auto lanes) {
+        lanes.add_to(first + j, lanes.load(recent.data() + j));
+        lanes.add_to(second + j, lanes.load(recent.data() + length + j));
       });
     }
   });

@@ -61,8 +61,11 @@ TENPLUG_INLINE T peak_of_row(const T* x, int64_t count) {
 template <bool Streaming = false, class T>
 TENPLUG_INLINE double exponentiate_row(const T* x, T peak, T* out, int64_t count) {
   return sum_row<T>(count, [&](int64_t i, auto lanes) TENPLUG_INLINE_LAMBDA {
-    if constexpr (Streaming) prefetch(x + i, count * sizeof(T));
-    const Vector<T> value = exp_nonpositive(lanes.load(x + i) - peak);
+    if constexpr (Streaming) {
+      prefetch(x + i, count * sizeof(T));
+      prefetch(out + i, kStreamingDistance);
+    }
+    const Vector<T> value = exp_flushed(lanes.load(x + i) - peak);
     lanes.store(out + i, value);
     return value;
   });

@@ -28,7 +28,7 @@ template <class T>
 T log_total(const T* x, T peak, int64_t length) {
   return std::log(sum_row<T>(length, [&](int64_t i, auto lanes) TENPLUG_INLINE_LAMBDA {
     prefetch(x + i, length * sizeof(T));
-    return exp_nonpositive(lanes.load(x + i) - peak);
+    return exp_flushed(lanes.load(x + i) - peak);
   }));
 }
 

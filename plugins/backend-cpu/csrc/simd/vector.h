@@ -232,7 +232,15 @@ TENPLUG_INLINE Element<V> sum_lanes(V v) {
 
 template <class V>
 TENPLUG_INLINE bool any_lane(Mask<V> mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)mask);
+#elif defined(__x86_64__)
+  return _mm_movemask_ps((__m128)mask);
+#else
   return fold(mask, [](Mask<V> a, Mask<V> b) { return a | b; });
+#endif
 }
 
 template <class V, class Function>
@@ -270,7 +278,7 @@ TENPLUG_INLINE Mask<V> sign_bits(V x) {
 
 template <class V>
 TENPLUG_INLINE V magnitude(V x) {
-  return (V)((Mask<V>)x ^ sign_bits(x));
+  return (V)((Mask<V>)x & ~(Mask<V>)splat(Element<V>(-0.0)));
 }
 
 // `x` negated where `sign` is negative.
@@ -292,6 +300,13 @@ TENPLUG_INLINE V square_root(V x) {
   return each_lane(x, [](auto lane) { return std::sqrt(lane); });
 #endif
 }
+
+// Whether a * b + c is rounded once.
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+inline constexpr bool kFusesMultiplyAdd = true;
+#else
+inline constexpr bool kFusesMultiplyAdd = false;
+#endif
 
 // Whether `times_power_of_two` is one instruction.
 inline constexpr bool kScalesInOneStep = kVectorBytes == 64;
