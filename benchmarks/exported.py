@@ -43,5 +43,6 @@ def workload(name: str, path: Path) -> Workload:
     model = tp.runtime.load(path)
     if name in ENCODERS:
         return calling(model, *published.inputs(name))
-    cache = [tp.zeros(x.shape, dtype=x.dtype) for x in list(model.signature.inputs.values())[2:]]
+    _, _, *kinds = model.signature.inputs.values()
+    cache = [tp.zeros((1, *each.shape[1:]), dtype=each.dtype) for each in kinds]
     return our_decoding(name, lambda tokens, places, cache: model(tokens, places, *cache), cache)

@@ -21,7 +21,6 @@ HALF_TOLERANCE = 0.1
 
 
 def _export(name: str, path: Path) -> None:
-    # With eager attention, the graph has the pattern that onnxruntime fuses.
     model = published.their_model(name, attn_implementation="eager")
     onnx_graphs.export(model, published.inputs(name), path)
 
@@ -36,11 +35,12 @@ def _encoder(name: str, library: str) -> list[Workload]:
         tp = framework(library)
         model = tp.compile(published.our_model(name).requires_grad_(False))
         return [calling(model, *map(tp.asarray, arrays))]
-    files = [onnx_file(name)]
+    graphs: list[Path | bytes] = [onnx_file(name)]
     if name == "minilm":
-        fused = f"{files[0].stem}-onnxruntime-{version('onnxruntime')}.onnx"
-        files.append(cached(fused, partial(onnx_graphs.fuse_bert, files[0])))
-    return [onnx_graphs.running(each, arrays) for each in files]
+        from benchmarks import onnx_bert
+
+        graphs.append(onnx_bert.graph(published.folder_of(name), arrays[0].shape))
+    return [onnx_graphs.running(each, arrays) for each in graphs]
 
 
 def _decoding(name: str, step: Callable[[Any, int], Any], first: Any) -> Workload:

@@ -74,10 +74,3 @@ def export(model: Any, arrays: Sequence[Any], path: Path) -> None:
         torch.onnx.export(
             model, tensors, path, opset_version=OPSET, external_data=False, verbose=False
         )
-
-
-def fuse_bert(source: Path, path: Path) -> None:
-    """Write a graph as onnxruntime's own tool for transformers rewrites it."""
-    from onnxruntime.transformers.optimizer import optimize_model
-
-    optimize_model(str(source), "bert", opt_level=0).save_model_to_file(str(path))

@@ -65,13 +65,13 @@ def _write(name: str, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(settings))
 
 
-def _folder(name: str) -> Path:
+def folder_of(name: str) -> Path:
     return cached(name, partial(in_new_process, _write, name))
 
 
 def our_model(name: str) -> Any:
     options = {"dtype": ARCHITECTURES[name].dtype} if name == "smollm2" else {}
-    return _example(name).load(_folder(name), **options)
+    return _example(name).load(folder_of(name), **options)
 
 
 def their_class(name: str) -> Any:
@@ -88,7 +88,7 @@ def their_model(name: str, dtype: str | None = None, **options: Any) -> Any:
     if name == "minilm":
         options["add_pooling_layer"] = False
     model, found = their_class(name).from_pretrained(
-        _folder(name),
+        folder_of(name),
         dtype=getattr(torch, dtype or ARCHITECTURES[name].dtype),
         output_loading_info=True,
         **options,
