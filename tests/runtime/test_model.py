@@ -227,3 +227,36 @@ def test_weights_are_mapped_and_forked_workers_share_them(program, path):
     weights = path.stat().st_size
     assert (int(loading) < weights / 8, compiler) == (True, "False")
     assert int(worker) < weights / 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_weight_is_resident_once_though_it_may_be_packed(program, path, stateful):
+    if tp.backend().name != "cpu":
+        pytest.skip("Only the CPU backend packs mapped weights.")
+
+    def step(x, state):
+        return state.copy_(layers(x)[0]) if stateful else layers(x)[0] + state
+
+    with tp.no_grad():
+        layers = nn.Sequential(*[nn.Linear(1024, 1024) for _ in range(12)])
+        examples = tp.ones((64, 1024)), tp.zeros(1024)
+        tp.export(step, examples, path, dynamic={1: {0: None}})
+        np.save(path.with_suffix(".npy"), step(*examples).numpy())
+    source = f"""
+        import resident
+        x, load = tp.ones((64, 1024)), tp.runtime.load
+        x @ tp.ones((1024, 1024))  # The threads and their buffers.
+        before = resident.now()
+        model = load({str(path)!r})
+        first = model(x, tp.zeros(1024)).numpy()
+        last = lambda: model(x[:1], tp.zeros(1024)).numpy()  # It reads the weights in the file.
+        if {stateful}:
+            last()
+        print(resident.now() - before)
+        for found in first, last():
+            np.testing.assert_allclose(found, np.load({str(path.with_suffix(".npy"))!r}), atol=1e-5)
+    """
+    tests = str(Path(__file__).parents[1])
+    output = program(source, TENPLUG_BACKEND="cpu", PYTHONPATH=tests)
+    assert int(output) < 1.4 * path.stat().st_size

@@ -12,7 +12,7 @@ from tenplug.hal._context import current
 from tenplug.hal._device import Device
 from tenplug.hal._memory import format_bytes
 from tenplug.ops import Tensor
-from tenplug.plugin import Graph, NativeStream, Spec
+from tenplug.plugin import Graph, NativeStream, Spec, Value
 from tenplug.runtime._hoisting import Watched, hoist
 from tenplug.runtime._lowering import lower
 from tenplug.runtime._nodes import evaluate
@@ -31,6 +31,7 @@ class Executable:
     Args:
         inputs: For each input of the graph, the tensor that it always is, or else its spec.
         layouts: For each output, the dense strides that it must have; by default any.
+        unpacked: Constants of which the backend is to keep no packed copy.
     """
 
     def __init__(
@@ -39,9 +40,11 @@ class Executable:
         device: Device,
         inputs: Sequence[Tensor | Spec],
         layouts: Sequence[Spec | None] | None = None,
+        unpacked: Iterable[Value] = (),
     ) -> None:
         specs = [each._spec if isinstance(each, Tensor) else each for each in inputs]
-        lowered = lower(graph, device, specs, layouts or [None] * len(graph.outputs))
+        offered = graph._replace(constants=graph.constants.difference(unpacked))
+        lowered = lower(offered, device, specs, layouts or [None] * len(graph.outputs))
         blocks = dict(zip(graph.inputs, lowered.inputs, strict=True))
         pairs = list(zip(graph.inputs, inputs, strict=True))
         passed = [value for value, each in pairs if not isinstance(each, Tensor)]

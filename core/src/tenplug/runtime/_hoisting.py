@@ -16,6 +16,7 @@ from tenplug.hal._streams import streams_of
 from tenplug.ops import Tensor
 from tenplug.plugin import NativeEvent, NativeStream
 from tenplug.plugin._dtypes import uint8
+from tenplug.runtime._mapped import MappedStorage
 from tenplug.runtime._program import Program
 from tenplug.runtime._shadow import Block, Command, Spot
 from tenplug.tensor.memory import Storage, dense_spec, storage_of
@@ -67,6 +68,9 @@ class Prelude:
             results = self.program.run(stream, self.sources)
             self._latest = results, stream, self._streams.record_event(stream, False, False)
             self._watched.settle(marks)
+            for storage in map(storage_of, self.sources):
+                if isinstance(storage, MappedStorage):  # Most are needed no more.
+                    storage.evict()
         results, maker, done = self._latest
         if stream is not maker:
             self._streams.wait_event(stream, done)
@@ -100,7 +104,8 @@ def hoist(
             key = _signature(device, group, list(blocks), sources, kept)
             prelude = _preludes.get(key) or Prelude(device, group, sources, kept)
             preludes.append((_preludes.setdefault(key, prelude), kept))
-    return remaining, preludes
+    # A prelude needs its sources and its results at once, which costs least while little is kept.
+    return remaining, sorted(preludes, key=lambda pair: -pair[0].nbytes)
 
 
 def _live(commands: Sequence[Command], changing: Collection[Block]) -> set[int]:

@@ -21,6 +21,7 @@ from tenplug.plugin import DTYPES, Modes, Spec, Value
 from tenplug.plugin._errors import AutogradError, DeviceError, DTypeError, ShapeError
 from tenplug.runtime._contents import Contents
 from tenplug.runtime._executable import Executable
+from tenplug.runtime._mapped import MappedStorage
 from tenplug.runtime._overlap import by_storage, collision
 from tenplug.runtime._reader import read
 from tenplug.runtime._signature import Signature, named_sizes, signature_of
@@ -201,6 +202,10 @@ class Model:
                 )
 
 
+def _is_mapped_matrix(x: Tensor | Spec) -> bool:
+    return isinstance(x, Tensor) and x.ndim == 2 and isinstance(x._storage, MappedStorage)
+
+
 def _prepare(
     caller: str,
     contents: Contents,
@@ -216,8 +221,13 @@ def _prepare(
         generator = ops.random.default_generator(device)
         sources.update(zip(contents.random, (generator._seed, generator._counter), strict=True))
     try:
+        graph = specialize(contents, sizes)
         inputs = [sources[value] for value in contents.graph.inputs]
-        return Executable(specialize(contents, sizes), device, inputs)
+        # A decoder reads its matrices where they are for each token. A packed copy for its prompts
+        # would double its memory, where in other models it takes the place of the mapped weight.
+        pairs = zip(graph.inputs, inputs, strict=True) if signature.updated else ()
+        unpacked = [value for value, x in pairs if _is_mapped_matrix(x)]
+        return Executable(graph, device, inputs, unpacked=unpacked)
     except ShapeError as error:
         listed = ", ".join(f"{name} = {size}" for name, size in sizes.items()) or "these inputs"
         raise ShapeError(f"{caller}: cannot run with {listed}: {error}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,8 +18,10 @@ from tenplug.plugin._errors import ModelFileError
 from tenplug.runtime._container import read_frame, verify_weights
 from tenplug.runtime._contents import Contents
 from tenplug.runtime._decoding import Decoded, decode
+from tenplug.runtime._mapped import MappedStorage, evict
 from tenplug.runtime._specializing import specialize
 from tenplug.tensor import host
+from tenplug.tensor.memory import storage_of
 
 
 @contextlib.contextmanager
@@ -61,13 +64,18 @@ def read(path: Path, device: Device, *, verify: bool = True) -> Contents:
         for value, (name, start, end) in stored.items():
             if value.dtype.kind == "bool" and data[start:end].max(initial=0) > 1:
                 raise ValueError(f"the bool weight {name} holds other bytes than 0 and 1")
-            weights[value] = name, _weight(data[start:end], value, device)
+            weights[value] = name, _weight(mapping, frame.weights_start + start, value, device)
     if isinstance(device._hal, Streams):
         device._hal.synchronize(device._stream())  # Calls may come on any stream.
     return contents._replace(weights=weights)
 
 
-def _weight(data: host.Array, value: Value, device: Device) -> Tensor:
-    array = data.view(host._RAW[value.dtype.itemsize]).reshape(value.shape)
-    borrowed = host.borrow(array, value.dtype, device, sole=True)
-    return host.upload(array, value.dtype, device) if borrowed is None else borrowed
+def _weight(mapping: mmap.mmap, start: int, value: Value, device: Device) -> Tensor:
+    raw = host._RAW[value.dtype.itemsize]
+    array = np.frombuffer(mapping, raw, math.prod(value.shape), start).reshape(value.shape)
+    if (x := host.borrow(array, value.dtype, device, sole=True)) is not None:
+        x._storage = MappedStorage(storage_of(x), mapping, start)
+    else:
+        x = host.upload(array, value.dtype, device)
+        evict(mapping, start, array.nbytes)
+    return x
