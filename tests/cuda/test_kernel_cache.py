@@ -51,3 +51,21 @@ def test_another_architecture_has_entries_of_its_own(run, tmp_path):
 def test_a_cache_that_cannot_be_written_only_costs_time(run, tmp_path):
     (tmp_path / "kernels").write_text("a file in the folder's place")
     assert [run(), run()] == ["10.0 True", "10.0 True"]
+
+
+def test_a_compiled_function_compiles_only_the_kernels_that_it_launches(run, tmp_path):
+    script = """
+        x = tp.asarray([0.0, 0.0])
+        print(tp.compile(lambda x: (x.sin().exp() + 1).sum())(x).item())
+    """
+    assert run(script) == "4.0"
+    assert [path.name.partition("-")[0] for path in entries(tmp_path)] == ["Map", "Reduce"]
+
+
+def test_kernels_compile_while_python_exits(run):
+    script = """
+        import atexit
+        x = tp.asarray(np.ones(50_000, np.float32))
+        atexit.register(lambda: print(x.sum().item()))
+    """
+    assert run(script) == "50000.0"

@@ -1,7 +1,10 @@
 // Steps, and the launches that are made of them, as Python sees them.
+#include <pybind11/stl.h>
+
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include "python/bindings.h"
@@ -17,6 +20,38 @@ namespace tenplug::cuda {
 namespace {
 
 using Arguments = tenplug::Arguments<Block>;
+
+// `batch_of` and `load` of `_functions.py`, which outlive the module.
+py::handle python_batch_of, python_load;
+
+std::shared_ptr<Function> batch_of(const Function& one, size_t jobs) {
+  return python_batch_of(&one, jobs).cast<std::shared_ptr<Function>>();
+}
+
+// Gathers kernels that have no code yet, so that they can be compiled side by side.
+class Unloaded {
+ public:
+  void add(const Function* function) {
+    if (function && !function->is_loaded()) functions_.insert(function);
+  }
+
+  void add(const Steps& steps) {
+    for (const auto& step : steps) add(step->kernel());
+  }
+
+  // Compiling lets other threads run, so it comes before anything is noted.
+  void load() const {
+    try {
+      if (!functions_.empty()) python_load(functions_);
+    } catch (py::error_already_set& error) {  // A launch is not called through pybind11.
+      error.restore();
+      throw PythonError();
+    }
+  }
+
+ private:
+  std::set<const Function*> functions_;
+};
 
 // Runs `work`, which queues work on the buffers among `arguments`, and keeps their records.
 template <class Work>
@@ -51,6 +86,9 @@ struct Submit {
 
   void operator()(PyObject* queue, Arguments arguments) const {
     Stream& stream = stream_from(queue);
+    Unloaded unloaded;
+    unloaded.add(steps);
+    unloaded.load();
     queue_on(stream, arguments, [&] { enqueue_steps(steps, stream, words_of(arguments).data()); });
   }
 };
@@ -65,9 +103,16 @@ py::object new_launch(std::string signature, py::iterable steps) {
 
 struct SubmitReplay {
   std::shared_ptr<Replay> replay;
+  mutable bool loaded = false;
 
   void operator()(PyObject* queue, Arguments buffers) const {
     Stream& stream = stream_from(queue);
+    if (!loaded) {
+      Unloaded unloaded;
+      for (const auto& command : replay->commands()) unloaded.add(command.steps);
+      unloaded.load();
+      loaded = true;
+    }
     std::vector<uint64_t> addresses(buffers.size());
     std::ranges::transform(buffers, addresses.begin(), word_of);
     queue_on(stream, buffers, [&] { replay->enqueue(stream, addresses); });
@@ -76,15 +121,7 @@ struct SubmitReplay {
 
 using ReplayLaunch = tenplug::Launch<Block, SubmitReplay>;
 
-// `function(body, bytes)` returns the kernel that runs jobs of so many bytes in all.
-BatchOf batches_from(py::function function) {
-  return [function](const Function& one, size_t jobs) {
-    const size_t bytes = jobs * (1 + one.word_count()) * sizeof(uint64_t);
-    return function(one.body, bytes).cast<std::shared_ptr<Function>>();
-  };
-}
-
-py::object new_replay(py::handle steps, py::function batch_of) {
+py::object new_replay(py::handle steps) {
   const Schedule<Block, Submit> schedule(steps.ptr());
   std::vector<Replay::Command> commands;
   for (const auto& [submit, places] : schedule.steps) {
@@ -96,8 +133,7 @@ py::object new_replay(py::handle steps, py::function batch_of) {
       command.writes.push_back(slot == Slot::kWritten);
     }
   }
-  const SubmitReplay submit = {
-      std::make_shared<Replay>(merged(std::move(commands), batches_from(batch_of)))};
+  const SubmitReplay submit = {std::make_shared<Replay>(merged(std::move(commands), batch_of))};
   return steal(ReplayLaunch::create_replay(submit, schedule.signature));
 }
 
@@ -115,7 +151,7 @@ std::shared_ptr<Step> kernel_step(std::shared_ptr<Function> function, uint64_t b
 }
 
 // `Batches.launch_all`.
-void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
+void launch_all(py::handle queue, py::handle sequence) {
   Stream& stream = stream_from(queue);
   const Items work(sequence.ptr());
   std::vector<Argument<Block>> arguments;
@@ -138,11 +174,13 @@ void launch_all(py::handle queue, py::handle sequence, py::function batch_of) {
     }
   }
 
-  // Compiling lets other threads run, so it comes before anything is noted.
+  Unloaded unloaded;
   std::unordered_map<const Function*, std::shared_ptr<Function>> batches;
+  for (const auto& [submit, _] : alone) unloaded.add(submit->steps);
   for (const auto& [function, alike] : jobs) {
-    batches[function] = batches_from(batch_of)(*function, alike.size());
+    unloaded.add((batches[function] = batch_of(*function, alike.size())).get());
   }
+  unloaded.load();
   queue_on(stream, arguments, [&] {
     for (const auto& [submit, values] : alone) enqueue_steps(submit->steps, stream, values);
     for (const auto& [function, alike] : jobs) {
@@ -162,9 +200,17 @@ void bind_launches(py::module_& module) {
   module.attr("FAULT") = KernelStep::kFault;
   py::class_<Step, std::shared_ptr<Step>>(module, "Step", py::module_local());
   py::class_<Function, std::shared_ptr<Function>>(module, "Function", py::module_local())
-      .def(py::init([](int device, std::string body, py::bytes image, const std::string& symbol) {
-        return std::make_shared<Function>(Device::open(device), std::move(body), image, symbol);
-      }));
+      .def(py::init([](int device, std::string body, size_t word_count) {
+        return std::make_shared<Function>(Device::open(device), std::move(body), word_count);
+      }))
+      .def_property_readonly("device", [](const Function& self) { return self.device.index; })
+      .def_readonly("body", &Function::body)
+      .def_readonly("word_count", &Function::word_count)
+      .def("load", &Function::load);
+  module.def("set_compiler", [](py::function batch_of, py::function load) {
+    python_batch_of = batch_of.release();
+    python_load = load.release();
+  });
 
   module.def("kernel_step", kernel_step).def("origin_number", origin_number);
   module.def(
@@ -172,8 +218,8 @@ void bind_launches(py::module_& module) {
       [](py::handle from, py::handle to, std::shared_ptr<Step> copy) -> std::shared_ptr<Step> {
         return std::make_shared<UnlessSame>(operand_from(from), operand_from(to), copy);
       });
-  module.def("launch", new_launch).def("launch_all", launch_all).def("replay", new_replay);
-  module.def("device_of", [](py::handle stream) { return stream_from(stream).device.index; });
+  module.def("launch", new_launch).def("replay", new_replay);
+  module.def("launch_all", launch_all, py::arg("stream"), py::arg("work"));
 }
 
 }  // namespace tenplug::cuda

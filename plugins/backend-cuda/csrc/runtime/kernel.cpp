@@ -10,16 +10,20 @@ constexpr size_t kMostWords = 32764 / sizeof(uint64_t);
 
 }  // namespace
 
-Function::Function(Device& device, std::string body, const std::string& image,
-                   const std::string& symbol)
-    : body(std::move(body)) {
+void Function::load(const std::string& image, const std::string& symbol) {
+  if (is_loaded()) return;  // By another thread, while this one compiled it too.
   const Current current(device.context);
   CUmodule module;
+  CUfunction handle;
   device.with_room([&] { TENPLUG_CU(cuModuleLoadData, &module, image.c_str()); });
-  device.with_room([&] { TENPLUG_CU(cuModuleGetFunction, &handle_, module, symbol.c_str()); });
+  device.with_room([&] { TENPLUG_CU(cuModuleGetFunction, &handle, module, symbol.c_str()); });
   size_t offset, bytes;
-  TENPLUG_CU(cuFuncGetParamInfo, handle_, 0, &offset, &bytes);
-  word_count_ = bytes / sizeof(uint64_t);
+  TENPLUG_CU(cuFuncGetParamInfo, handle, 0, &offset, &bytes);
+  if (bytes != word_count * sizeof(uint64_t)) {
+    throw std::logic_error(body + " has " + std::to_string(bytes / sizeof(uint64_t)) +
+                           " words, but was given " + std::to_string(word_count) + ".");
+  }
+  handle_ = handle;
 }
 
 void Function::launch(Stream& stream, uint64_t blocks, const uint64_t* fields) const {
@@ -32,9 +36,8 @@ void Function::launch(Stream& stream, uint64_t blocks, const uint64_t* fields) c
 KernelStep::KernelStep(std::shared_ptr<Function> function, uint64_t blocks,
                        std::vector<uint64_t> fields, std::vector<Blank> blanks)
     : function(function), blocks(blocks), fields_(std::move(fields)), blanks_(std::move(blanks)) {
-  if (fields_.size() != function->word_count()) {
-    throw std::logic_error(function->body + " has " + std::to_string(function->word_count()) +
-                           " words, but was given " + std::to_string(fields_.size()) + ".");
+  if (fields_.size() != function->word_count || fields_.size() > kMostWords) {
+    throw std::logic_error(function->body + " was given the wrong number of words.");
   }
   if (blocks == 0 || blocks > kMostBlocks) {
     throw std::logic_error(function->body + " cannot run " + std::to_string(blocks) + " blocks.");
@@ -55,8 +58,8 @@ void KernelStep::enqueue(Stream& stream, Words words) const {
 }
 
 void enqueue_merged(Stream& stream, const Function& batch, std::span<const Job> jobs) {
-  const size_t pitch = 1 + jobs.front().step->function->word_count();
-  std::vector<uint64_t> table(batch.word_count());
+  const size_t pitch = 1 + jobs.front().step->function->word_count;
+  std::vector<uint64_t> table(batch.word_count);
   uint64_t blocks = 0;
   for (size_t i = 0; i < table.size() / pitch; ++i) {
     if (i < jobs.size()) {

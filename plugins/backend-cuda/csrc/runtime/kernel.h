@@ -16,19 +16,22 @@ namespace tenplug::cuda {
 inline constexpr unsigned kThreads = 256;
 inline constexpr uint64_t kMostBlocks = 1 << 20;  // So that any batch of them fits a grid.
 
-// A compiled kernel on one device. Its module is never unloaded.
+// A kernel on one device. It gets its code when it is first needed, which is never unloaded.
 class Function {
  public:
-  Function(Device& device, std::string body, const std::string& image, const std::string& symbol);
+  Function(Device& device, std::string body, size_t word_count)
+      : device(device), body(std::move(body)), word_count(word_count) {}
 
+  Device& device;
   const std::string body;  // Its type in the kernels' source.
+  const size_t word_count;
 
-  size_t word_count() const { return word_count_; }
+  bool is_loaded() const { return handle_ != nullptr; }
+  void load(const std::string& image, const std::string& symbol);
   void launch(Stream& stream, uint64_t blocks, const uint64_t* fields) const;
 
  private:
-  CUfunction handle_;
-  size_t word_count_;
+  CUfunction handle_ = nullptr;
 };
 
 class KernelStep : public Step {
@@ -48,9 +51,10 @@ class KernelStep : public Step {
   const std::shared_ptr<Function> function;
   const uint64_t blocks;
 
-  // Writes the kernel's struct, of `function->word_count()` words.
+  // Writes the kernel's struct, of `function->word_count` words.
   void fill(const Stream& stream, Words words, uint64_t* fields) const;
 
+  const Function* kernel() const override { return function.get(); }
   void enqueue(Stream& stream, Words words) const override;
 
  private:
@@ -69,6 +73,8 @@ class UnlessSame : public Step {
   UnlessSame(Operand from, Operand to, std::shared_ptr<Step> copy)
       : from_(from), to_(to), copy_(std::move(copy)) {}
 
+  const Function* kernel() const override { return copy_->kernel(); }
+
   void enqueue(Stream& stream, Words words) const override {
     if (from_.word(words) != to_.word(words)) copy_->enqueue(stream, words);
   }
@@ -86,7 +92,7 @@ struct Job {
 // Calls `use` with each share of `jobs`, which are all of `one`, that a launch of `batch` holds.
 template <class Each, class Use>
 void for_shares(const Function& batch, const Function& one, std::span<Each> jobs, const Use& use) {
-  const size_t most = batch.word_count() / (1 + one.word_count());
+  const size_t most = batch.word_count / (1 + one.word_count);
   for (size_t i = 0; i < jobs.size(); i += most)
     use(jobs.subspan(i, std::min(most, jobs.size() - i)));
 }

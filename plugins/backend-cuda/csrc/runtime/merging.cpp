@@ -17,6 +17,8 @@ class Merged final : public Step {
   Merged(std::shared_ptr<Function> batch, Group commands)
       : batch_(std::move(batch)), commands_(std::move(commands)) {}
 
+  const Function* kernel() const override { return batch_.get(); }
+
   void enqueue(Stream& stream, Words words) const override {
     std::vector<Job> jobs;
     for (const auto& command : commands_) {

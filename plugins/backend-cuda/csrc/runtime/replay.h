@@ -31,6 +31,8 @@ class Replay {
 
   explicit Replay(std::vector<Command> commands) : commands_(std::move(commands)) {}
 
+  std::span<const Command> commands() const { return commands_; }
+
   // The stream's context must be current, and the GIL held.
   void enqueue(Stream& stream, std::span<const uint64_t> addresses);
 

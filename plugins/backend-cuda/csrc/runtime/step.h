@@ -24,10 +24,15 @@ struct Operand {
   double scalar(Words words) const { return std::bit_cast<double>(word(words)); }
 };
 
+class Function;
+
 // A kernel, or a call into one of NVIDIA's libraries.
 class Step {
  public:
   virtual ~Step() = default;
+
+  // Returns the kernel of ours that it launches, if any, which must be loaded before `enqueue`.
+  virtual const Function* kernel() const { return nullptr; }
 
   // Queues the work. The stream's context is current, and the GIL is held. A step that fails on a
   // full device is tried again, so it must not have changed its inputs.

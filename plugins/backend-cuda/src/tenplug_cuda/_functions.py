@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -19,28 +20,58 @@ from tenplug_cuda._nvrtc import OPTIONS, Image, nvrtc
 from tenplug_cuda._sources import source_of
 
 _DIGEST_BYTES = 16
+_MOST_COMPILERS = 16
 
 
 @cache
-def function(device: int, body: str) -> _native.Function:
-    """Return the kernel with this body, loaded on a device."""
-    source, architecture = source_of(body), properties(device).architecture
-    key = _digest(repr((source, architecture, _toolchain())).encode()).hex()
-    folder = cache_folder("cuda")
-    path = Path(folder, f"{body.partition('<')[0]}-{key}") if folder else None
-    if path and (image := _read(path)):
+def function(device: int, body: str, word_count: int) -> _native.Function:
+    """Return the kernel with this body. The extension has it loaded before its first launch."""
+    return _native.Function(device, body, word_count)
+
+
+def batch_of(one: _native.Function, jobs: int) -> _native.Function:
+    """Return the kernel that runs many of another in one launch: `Batch` in kernels/launch.cuh."""
+    pitch = 1 + one.word_count
+    words = 256 if jobs * pitch <= 256 else 2048
+    return function(one.device, f"Batch<{one.body}, {8 * words}>", words // pitch * pitch)
+
+
+def load(functions: Iterable[_native.Function]) -> None:
+    """Give kernels their code. Those that are not on disk are compiled side by side."""
+    missing = [each for each in functions if not _load_stored(each)]
+    compile_once = cache(_compile)
+    if len(missing) > 1:
+        nvrtc()
+        # Threads are refused while Python exits. The loop below then compiles, and raises.
+        with contextlib.suppress(RuntimeError):
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)) as pool:
+                list(pool.map(compile_once, missing))
+    for each in missing:
+        each.load(*compile_once(each))
+
+
+def _load_stored(kernel: _native.Function) -> bool:
+    if (path := _path_of(kernel)) and (image := _read(path)):
         # Should the driver refuse it, compiling afresh either mends that or fails for a reason.
         with contextlib.suppress(_native.DriverError):
-            return _native.Function(device, body, *image)
-    image = nvrtc().compile(*source, architecture)
-    if path:
+            kernel.load(*image)
+            return True
+    return False
+
+
+def _compile(kernel: _native.Function) -> Image:
+    image = nvrtc().compile(*source_of(kernel.body), properties(kernel.device).architecture)
+    if path := _path_of(kernel):
         _write(path, image)
-    return _native.Function(device, body, *image)
+    return image
 
 
-def batch_of(device: int, body: str, nbytes: int) -> _native.Function:
-    """Return the kernel that runs many of `body` in one launch, given the bytes of all."""
-    return function(device, f"Batch<{body}, {2048 if nbytes <= 2048 else 16384}>")
+def _path_of(kernel: _native.Function) -> Path | None:
+    recipe = source_of(kernel.body), properties(kernel.device).architecture, _toolchain()
+    name = f"{kernel.body.partition('<')[0]}-{_digest(repr(recipe).encode()).hex()}"
+    return Path(folder, name) if (folder := cache_folder("cuda")) else None
 
 
 @cache
@@ -80,3 +111,6 @@ def _write(path: Path, image: Image) -> None:
     except OSError:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+_native.set_compiler(batch_of, load)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from tenplug.plugin import DeviceId, Graphs, Launch, Prepared, Step, Subgraph
 from tenplug_cuda import _native
-from tenplug_cuda._functions import batch_of
 from tenplug_cuda._tables import JOINED
 
 
@@ -21,4 +19,4 @@ class CudaGraphs(Graphs):
         return prepare(subgraph)
 
     def replay(self, device: DeviceId, steps: Sequence[Step]) -> Launch:
-        return _native.replay(steps, partial(batch_of, device.index))
+        return _native.replay(steps)

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
 from tenplug.plugin import (
     BackendUnavailable,
     Batches,
     DeviceInfo,
     Hal,
-    Launch,
     Memory,
     MemoryStats,
     Sharing,
@@ -20,7 +16,6 @@ from tenplug.plugin import (
 )
 from tenplug_cuda import _native
 from tenplug_cuda._devices import OLDEST_CAPABILITY, load_driver, properties
-from tenplug_cuda._functions import batch_of
 from tenplug_cuda._nvrtc import nvrtc
 from tenplug_cuda._preflight import DRIVER_HINT
 
@@ -49,6 +44,7 @@ class CudaHal(Hal, Streams, Memory, Sharing, Batches):
     free_memory = staticmethod(_native.free_memory)
     address = staticmethod(_native.address)
     adopt = staticmethod(_native.adopt)
+    launch_all = staticmethod(_native.launch_all)
 
     def __init__(self) -> None:
         self._version = load_driver()
@@ -99,11 +95,6 @@ class CudaHal(Hal, Streams, Memory, Sharing, Batches):
                 " per-thread one, a stream's address, or -1 for no waiting."
             )
         _native.lend(stream, buffer, _LEGACY_STREAM if consumer is None else max(consumer, 0))
-
-    def launch_all(
-        self, stream: _native.Stream, work: Sequence[tuple[Launch, Sequence[Any]]]
-    ) -> None:
-        _native.launch_all(stream, work, partial(batch_of, _native.device_of(stream)))
 
 
 _DETAILS = ("is_multi_gpu_board", "is_integrated", "multi_processor_count", "warp_size")

@@ -191,8 +191,9 @@ class Recipe:
         Every kernel loops over its work, so it may get fewer blocks than are asked for.
         """
         blocks = min(blocks, self.resident_blocks * _MOST_WAVES)
-        compiled = function(self.call.device.index, body)
-        self.steps.append(_native.kernel_step(compiled, blocks, _flattened(fields)))
+        words = list(_flattened(fields))
+        kernel = function(self.call.device.index, body, len(words))
+        self.steps.append(_native.kernel_step(kernel, blocks, words))
 
     def each(self, body: str, count: int, *fields: Field) -> None:
         """Add a kernel with a thread for each of `count` items."""
