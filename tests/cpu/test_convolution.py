@@ -19,7 +19,7 @@ WINOGRAD = {
     "one row of tiles": (9, 40, 4, 31, 48, (1, 0)),
     "few tiles": (1, 150, 14, 11, 83, 1),
     "many filters and blocks": (6, 200, 31, 32, 170, 1),
-    "several slabs": (9, 32, 32, 35, 32, 1),
+    "parts of several slabs": (9, 35, 32, 35, 33, 1),
 }
 
 

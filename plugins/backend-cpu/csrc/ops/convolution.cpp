@@ -128,7 +128,7 @@ Kernel conv2d_backward_weight(const Layout& grad, const Layout& x, const Layout&
   const DType dtype = out.dtype;
   const Kernel direct =
       direct_conv2d_backward_weight(geometry->out.layout(dtype), geometry->in.layout(dtype),
-                                    taps_first(out), window, /*groups=*/1);
+                                    outputs_last(out), window, /*groups=*/1);
   const auto sum = [direct, geometry = *geometry](char* x, char* grad, char* sums) {
     if (winograd::filter_gradient(geometry, floats(x), floats(grad), floats(sums))) return;
     const ScopedMemory scratch(direct.scratch);

@@ -58,13 +58,17 @@ Layout taps_first(const Layout& weight) {
   return Layout::dense(weight.dtype, weight.shape, {2, 3, 1, 0});
 }
 
+Layout outputs_last(const Layout& weight) {
+  return Layout::dense(weight.dtype, weight.shape, {1, 2, 3, 0});
+}
+
 Multiplication::Arrangement rearranged(const Layout& from, const Layout& to) {
   return {to.bytes(), [copy = Map::copy(from, to)](char* from, char* to) { copy.run(from, to); }};
 }
 
 Kernel weight_gradient(const Bordered& grad, const Bordered& x, const Layout& out, int64_t work,
                        const std::function<void(char* x, char* grad, char* sums)>& sum) {
-  const Multiplication::Arrangement result = rearranged(taps_first(out), out);
+  const Multiplication::Arrangement result = rearranged(outputs_last(out), out);
   Scratch scratch(/*position=*/3);
   const auto images = scratch.add(x.bytes()), grads = scratch.add(grad.bytes()),
              sums = scratch.add(result.bytes);

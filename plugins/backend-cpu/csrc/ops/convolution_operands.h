@@ -30,12 +30,13 @@ class Bordered {
   Map copy_;
 };
 
-// A weight (O, C, KH, KW) that lies in memory as (KH, KW, C, O).
+// A weight (O, C, KH, KW) that lies in memory as (KH, KW, C, O), and as (C, KH, KW, O).
 Layout taps_first(const Layout& weight);
+Layout outputs_last(const Layout& weight);
 
 Multiplication::Arrangement rearranged(const Layout& from, const Layout& to);
 
-// The kernel of a weight's gradient, which `sum` writes as `taps_first`.
+// The kernel of a weight's gradient, which `sum` writes as `outputs_last`.
 Kernel weight_gradient(const Bordered& grad, const Bordered& x, const Layout& out, int64_t work,
                        const std::function<void(char* x, char* grad, char* sums)>& sum);
 

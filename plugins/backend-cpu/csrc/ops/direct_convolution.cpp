@@ -153,7 +153,7 @@ Kernel direct_conv2d_backward_weight(const Layout& grad, const Layout& x, const 
   const int64_t inputs = out.shape[1], outputs = out.shape[0] / groups;
   const Pair grid = {grad.shape[2], grad.shape[3]};
   const Bordered padded(x, window.padding, window.padding), dense(grad);
-  const Layout filters = taps_first(out);
+  const Layout filters = outputs_last(out);
   const Product p = {
       .a_rows = patch(padded.images(), window.kernel, window.dilation, inputs),
       .a_depth = pixels(padded.images(), grid, window.stride),

@@ -15,8 +15,7 @@
 namespace tenplug::cpu::winograd {
 namespace {
 
-constexpr int kPanel = kTileColumns<float>;
-constexpr int kFilterSize = kTaps * kTaps, kPixels = kResults * kResults;
+constexpr int kPixels = kResults * kResults;
 
 // The sizes below were measured with AVX2 on Zen 3. Wider panels have to fit an L2 cache too.
 constexpr bool kWidePanels = kPanel > 16;
@@ -28,12 +27,6 @@ constexpr int64_t kFewestTiles = 3 * kTileRows, kMostResidentTiles = 8 * kTileRo
 constexpr int64_t kFreshInputs = kWidePanels ? 32 : 64;
 constexpr int64_t kStreamedChannels = 1 << 16;
 constexpr int64_t kMostStreamedTiles = kWidePanels ? 48 : 96;
-
-// The `piece` of `pieces` that are as equal as can be.
-Range share(Range whole, int64_t piece, int64_t pieces) {
-  return {whole.begin + whole.size() * piece / pieces,
-          whole.begin + whole.size() * (piece + 1) / pieces};
-}
 
 // The filters of some outputs and inputs, as a panel. They are packed unless they are already.
 class Filters {
@@ -74,17 +67,6 @@ class Filters {
   Temporary<float> packed_;
 };
 
-// The micro-kernel on `rows` rows, whose operands lie at the given offsets. Tiles of equal height
-// avoid a last one too short to hide the latency of its sums.
-void multiply_rows(Tile<float> tile, int rows) {
-  const int tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
-  for (int i = 0; i < tiles; ++i) {
-    const int count = height + (i < taller);
-    multiply_tile(tile, count);
-    tile.a_rows += count, tile.c_rows += count;
-  }
-}
-
 class Convolution {
  public:
   Convolution(const Geometry& geometry, const Product& product, const float* images,
@@ -105,7 +87,7 @@ class Convolution {
   }
 
   void run() const {
-    const int threads = threads_for(work(tiles_.count()));
+    const int threads = threads_for(tiles_.count() * work_per_tile(inputs_, outputs_.total));
     if (shared_) share_filters(threads);
     const Range all = {0, tiles_.count()};
     const int64_t most =
@@ -121,11 +103,6 @@ class Convolution {
   }
 
  private:
-  int64_t work(int64_t tiles) const {
-    return tiles * (kPlanes * inputs_ * outputs_.total / kMultiplyAddsPerWork +
-                    kTransformWork * (inputs_ + outputs_.total));
-  }
-
   void share_filters(int threads) const {
     parallel(outputs_.pieces, threads, [&](Tasks& tasks) {
       for (int64_t panel; tasks.next(panel);) {

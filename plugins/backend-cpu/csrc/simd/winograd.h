@@ -20,7 +20,7 @@ bool pays(const Geometry& geometry);
 void convolve(const Geometry& geometry, const Product& product, const float* images,
               const float* filters, const float* bias, float* out, const Finished* finished);
 
-// Writes the gradient of the filters as (tap y, tap x, input, output). Returns whether all of it
+// Writes the gradient of the filters as (input, tap y, tap x, output). Returns whether all of it
 // is finite; if not, direct sums may leave more of it so.
 bool filter_gradient(const Geometry& geometry, const float* images, const float* grad, float* out);
 

@@ -39,6 +39,15 @@ void spread(Pixels<Side> pixels, int64_t channels, const Planes planes, int64_t 
 
 }  // namespace
 
+void multiply_rows(Tile<float> tile, int rows) {
+  const int tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
+  for (int i = 0; i < tiles; ++i) {
+    const int count = height + (i < taller);
+    multiply_tile(tile, count);
+    tile.a_rows += count, tile.c_rows += count;
+  }
+}
+
 void Tiles::spread_inputs(const float* images, Range tiles, const Planes& to,
                           int64_t first_row) const {
   for (int64_t tile = tiles.begin, row = first_row; tile < tiles.end; ++tile, ++row) {

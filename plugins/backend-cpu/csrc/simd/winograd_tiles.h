@@ -8,10 +8,25 @@
 
 namespace tenplug::cpu::winograd {
 
-inline constexpr int kPlanes = kPoints * kPoints;
+inline constexpr int kPlanes = kPoints * kPoints, kFilterSize = kTaps * kTaps;
+inline constexpr int kPanel = kTileColumns<float>;
 
 // Transforming one channel of a tile, as `Kernel::work`.
 inline constexpr int64_t kTransformWork = 2 * kPlanes;
+
+inline int64_t work_per_tile(int64_t inputs, int64_t outputs) {
+  return kPlanes * inputs * outputs / kMultiplyAddsPerWork + kTransformWork * (inputs + outputs);
+}
+
+// The `piece` of `pieces` that are as equal as can be.
+inline Range share(Range whole, int64_t piece, int64_t pieces) {
+  return {whole.begin + whole.size() * piece / pieces,
+          whole.begin + whole.size() * (piece + 1) / pieces};
+}
+
+// The micro-kernel on `rows` rows, whose operands lie at the given offsets. Tiles of equal height
+// avoid a last one too short to hide the latency of its sums.
+void multiply_rows(Tile<float> tile, int rows);
 
 // One matrix for each pair of points. A wide one may be stored as several such blocks of columns.
 struct Planes {
