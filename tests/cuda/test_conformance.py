@@ -24,6 +24,19 @@ for number, body in enumerate(sys.stdin.read().splitlines()):
 print(number + 1, "libnvrtc-builtins" in open("/proc/self/maps").read())
 """
 
+STORES = r"""
+import re
+from tenplug_cuda._nvrtc import nvrtc
+from tenplug_cuda._sources import source_of
+
+for body in (
+    "Map<Add, Nest<3, 4, 2, 0b111>, float32, float32, float32>",
+    "Map<Relu, Nest<2, 8, 2, 0b11>, bfloat16, bfloat16>",
+):
+    ptx = nvrtc().compile(*source_of(body), max(nvrtc().architectures) + 1).code.decode()
+    print(*{".v4." in access for access in re.findall(r"(?:ld|st)[.]global\S+", ptx)})
+"""
+
 # The kit has too few lengths of attention, and no product large enough, to be padded.
 PADDED = """
 import tenplug as tp
@@ -55,6 +68,15 @@ def bodies(kit, emulated):
     if not emulated:
         pytest.skip("On a GPU, the kit itself has used NVIDIA's NVRTC.")
     return kit[1]
+
+
+def with_nvidias_nvrtc(script, given=""):
+    """Return the words that a script prints."""
+    variables = {**os.environ, "TENPLUG_CUDA_LIBRARIES": ""}
+    command = sys.executable, "-c", script
+    done = subprocess.run(command, input=given, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
 
 
 def names_in(body):
@@ -98,11 +120,8 @@ def test_nvidias_nvrtc_compiles_every_template_and_dtype(bodies):
         if features - seen:
             seen |= features
             chosen.append(body)
-    done = subprocess.run(
-        [sys.executable, "-c", COMPILE],
-        input="\n".join(chosen),
-        env={**os.environ, "TENPLUG_CUDA_LIBRARIES": ""},
-        capture_output=True,
-        text=True,
-    )
-    assert done.stdout.split() == [str(len(chosen)), "True"], done.stderr
+    assert with_nvidias_nvrtc(COMPILE, "\n".join(chosen)) == [str(len(chosen)), "True"]
+
+
+def test_whole_tensors_move_only_as_vectors():
+    assert with_nvidias_nvrtc(STORES) == ["True", "True"]

@@ -110,6 +110,9 @@ inline T __ldg(const T* address) {
   return *address;
 }
 
+inline void __stwb(uint2* address, uint2 value) { *address = value; }
+inline void __stwb(uint4* address, uint4 value) { *address = value; }
+
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long)a * b >> 32; }
 inline int __mulhi(int a, int b) { return (long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {

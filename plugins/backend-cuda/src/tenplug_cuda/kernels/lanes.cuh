@@ -36,6 +36,17 @@ struct alignas(sizeof(T) * L < kVectorBytes ? sizeof(T) * L : kVectorBytes) Lane
     return wide;
   }
 
+  // The compiler may take an assignment apart into several stores, but not this intrinsic.
+  void put(T* address) const {
+    if constexpr (sizeof(Lanes) == kVectorBytes || sizeof(Lanes) == kVectorBytes / 2) {
+      If<sizeof(Lanes) == kVectorBytes, uint4, uint2> words;
+      memcpy(&words, this, sizeof words);
+      __stwb(reinterpret_cast<decltype(words)*>(address), words);
+    } else {
+      *reinterpret_cast<Lanes*>(address) = *this;
+    }
+  }
+
   static bool lie_at(const T* address, int64 step, int count) {
     return step == 1 && count == L && reinterpret_cast<uint64>(address) % alignof(Lanes) == 0;
   }
@@ -61,7 +72,7 @@ void store(T* to, int64 step, int count, Compute compute, bool whole = false) {
   Lanes<T, L> stored;
   TENPLUG_EACH_LANE(i, L) stored[i] = cast<T>(compute(i));
   if (whole || Lanes<T, L>::lie_at(to, step, count)) {
-    *reinterpret_cast<Lanes<T, L>*>(to) = stored;
+    stored.put(to);
   } else {
     TENPLUG_EACH_LANE(i, L) if (i < count) to[i * step] = stored[i];
   }
