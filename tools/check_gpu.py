@@ -40,6 +40,7 @@ CHECKS: dict[str, Sequence[str]] = {
     "racecheck": (*CHECK, "cuda", "--quick", "--op", SHARED_MEMORY),
     "synccheck": (*CHECK, "cuda", "--quick", "--op", SHARED_MEMORY),
     "tests": (*PYTEST, "tests/cuda", "--ignore=tests/cuda/test_conformance.py"),
+    "compiler": (*PYTEST, "tests/compiler"),
     "cpu": (*CHECK, "cpu"),
 }
 

@@ -44,6 +44,7 @@ ON_TWO_RANKS = tuple(
         "a_parameter_unused_on_some_ranks_is_averaged_and_on_all_keeps_none",
     )
 )
+COMPILED_AGAINST_EAGER = "tests/compiler/test_random_programs.py", "tests/compiler/test_training.py"
 CONFORMANCE = "tests/testing/test_conformance.py"
 CHOOSE_THEIR_OWN_BACKEND = (
     *("contract_1", "frameworks", "loader", "plugin", "scaffold"),
@@ -91,7 +92,8 @@ def run_cuda_tests(session: nox.Session, *options: str) -> None:
     install_extra(session, "cuda", CPU, CUDA, flags=group("cuda-standin"))
     install_extra(session, "mpi")
     standin = () if Path("/dev/nvidiactl").exists() else ("python", "tests/cuda/standin", "--")
-    arguments = *ON_ALL_CORES, *options, *(session.posargs or ["tests/cuda", *ON_TWO_RANKS])
+    tests = session.posargs or ["tests/cuda", *COMPILED_AGAINST_EAGER, *ON_TWO_RANKS]
+    arguments = *ON_ALL_CORES, *options, *tests
     session.run(*standin, *PYTEST, *arguments, env={"TENPLUG_BACKEND": "cuda"})
 
 
