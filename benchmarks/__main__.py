@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import platform
 import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 import traceback
 from collections.abc import Iterator
 from importlib import metadata
@@ -37,7 +39,7 @@ def _options() -> argparse.Namespace:
     )
     extra = ", ".join(catalog.EXTRA)
     parser.add_argument("cases", nargs="*", help=f"cases and groups; by default all but {extra}")
-    parser.add_argument("--rounds", type=int, default=11, help="turns of each library")
+    parser.add_argument("--rounds", type=int, default=9, help="turns of each library")
     parser.add_argument("--alone", action="store_true", help="time tenplug without its peers")
     parser.add_argument("--busy", action="store_true", help="run beside one busy process")
     parser.add_argument("--save", type=Path, metavar="FILE.json", help="for benchmarks.report")
@@ -59,7 +61,8 @@ def _setting(options: argparse.Namespace) -> str:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{name} {metadata.version(name)}")
     machine = f"{device.name}, {device.architecture}, {THREADS} threads, {options.rounds} rounds"
-    return machine + ", beside one busy process" * options.busy + f"\n{', '.join(versions)}"
+    machine += ", beside one busy process" * options.busy
+    return f"{machine}; Python {platform.python_version()}, {', '.join(versions)}."
 
 
 @contextlib.contextmanager
@@ -72,10 +75,11 @@ def _busy_process() -> Iterator[None]:
 
 
 def _run_cases(options: argparse.Namespace, folder: Path) -> Results:
-    run, found = Run(options.rounds, options.alone, folder), Results(_setting(options))
-    peaks = Peaks(folder)
+    run, peaks = Run(options.rounds, options.alone, folder), Peaks(folder)
+    found = Results(_setting(options), options.busy)
     print(found.setting, "", HEADER, sep="\n", flush=True)
     for name in options.cases:
+        began = time.monotonic()
         try:
             with _busy_process() if options.busy else contextlib.nullcontext():
                 rows = list(catalog.CASES[name](run))
@@ -86,6 +90,7 @@ def _run_cases(options: argparse.Namespace, folder: Path) -> Results:
             found.failures[name] = traceback.format_exc()
             print(f"{name} failed. {found.failures[name]}", file=sys.stderr, flush=True)
             run.end_workers()  # One may be dead, or in a bad state.
+        found.seconds[name] = round(time.monotonic() - began)
         if options.save:
             found.save(options.save)
     return found

@@ -32,8 +32,10 @@ class Result(NamedTuple):
 @dataclasses.dataclass
 class Results:
     setting: str  # The machine, the options and the versions, in words.
+    busy: bool  # Whether a busy process ran beside it.
     results: list[Result] = dataclasses.field(default_factory=list)
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
+    seconds: dict[str, int] = dataclasses.field(default_factory=dict)  # What each case took.
 
     def save(self, path: Path) -> None:
         """Replace the file at once, so that an interrupted run leaves a whole one."""
@@ -45,7 +47,7 @@ class Results:
     @classmethod
     def load(cls, path: Path) -> Results:
         saved = json.loads(path.read_text())
-        return cls(saved["setting"], list(map(_decoded, saved["results"])), saved["failures"])
+        return cls(**saved | {"results": list(map(_decoded, saved["results"]))})
 
 
 def _encoded(result: Result) -> dict[str, Any]:

@@ -47,10 +47,14 @@ class Row(NamedTuple):
     def __str__(self) -> str:
         shown = _size if self.in_bytes else _time
         target = f"{self.target}" + (f" and {shown(self.limit)}" if self.limit < math.inf else "")
-        ratio = f"{self.ratio:.2f}" if self.ratio >= 0.1 else f"{self.ratio:.3f}"
+        ratio = shown_ratio(self.ratio)
         compared = (self.peer, shown(self.theirs), ratio) if self.peer else ("", "", "")
         cells = self.title, shown(self.ours), *compared, target + ", missed" * self.missed
         return f"| {' | '.join(cells)} |"
+
+
+def shown_ratio(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.3f}"
 
 
 def _time(seconds: float) -> str:
