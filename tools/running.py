@@ -65,7 +65,7 @@ _SLOW_ON_NUMPY = (
 )
 LEFT_TO_THE_MATRIX = {
     "cpu": ("testing/test_conformance.py",),  # The kit at full depth. test_support.py runs it too.
-    "reference": _SLOW_ON_NUMPY,
+    "reference": (*_SLOW_ON_NUMPY, "distributed/test_jobs.py"),
     "deferred": (*_SLOW_ON_NUMPY, "nn", "test_fft.py", "test_linalg.py"),
 }
 """For each backend of the default run, what that has no time for."""
