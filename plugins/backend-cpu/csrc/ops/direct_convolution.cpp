@@ -80,7 +80,7 @@ class Bands {
         char* const results = out + result_.offset(image, top, 0) * x_.itemsize();
         cpu::multiply(between(whole, padded.images(), band, window_), dtype, patches, filters, bias,
                       results);
-        if (finished) (*finished)(results, band.size() / band.channels, band.channels);
+        if (finished) finished->run(results, band.size() / band.channels, band.channels);
       }
     });
   }

@@ -19,6 +19,20 @@ struct Finish {
   explicit Finish(const Multiplication::Epilogue& e)
       : epilogue(e), map(Map::over_rows(e.chain.loop(), e.layouts)) {}
 
+  // The distance to an input that lies as the result does, such as a residual.
+  int64_t beside(Operands args) const {
+    const Layout& out = epilogue.layouts.back();
+    const auto address = [&](int position) {
+      return reinterpret_cast<intptr_t>(args.addresses[position]);
+    };
+    for (size_t i = 0; i < epilogue.layouts.size(); ++i) {
+      const int64_t distance = address(epilogue.positions[i]) - address(epilogue.positions.back());
+      const Layout& input = epilogue.layouts[i];
+      if (distance && input.dtype == out.dtype && input.strides == out.strides) return distance;
+    }
+    return 0;
+  }
+
   void run(Operands args, const char* corner, int64_t rows, int64_t columns) const {
     char* operands[kMaxOperands];
     int count = 0;
@@ -42,7 +56,8 @@ Kernel Multiplication::kernel(Positions at, const std::optional<Epilogue>& epilo
   const auto finish = epilogue ? std::make_shared<const Finish>(*epilogue) : nullptr;
   const auto run = [=, self = *this](Operands args) {
     Finished finished;
-    if (finish) finished = [&](auto... block) { finish->run(args, block...); };
+    if (finish)
+      finished = {[&](auto... block) { finish->run(args, block...); }, finish->beside(args)};
     self.algorithm.run(self.product, self.dtype,
                        arranged(self.a, args.at<char>(at.input), for_a(args)),
                        arranged(self.b, args.at<char>(at.weight), for_b(args)),

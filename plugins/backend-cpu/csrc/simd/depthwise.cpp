@@ -152,7 +152,7 @@ void convolve(const Depthwise& d, const T* images, const T* filters, const T* bi
   parallel_for(segments.count(), d.work(), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const auto [offset, width] = segments.for_runs(i, compute);
-      if (finished) (*finished)(reinterpret_cast<const char*>(out + offset), width, channels);
+      if (finished) finished->run(reinterpret_cast<const char*>(out + offset), width, channels);
     }
   });
 }

@@ -1,14 +1,16 @@
 // Blocking and threading round the micro-kernel.
 //
 // A block of B is packed once and stays in a core's L2 cache while rows of A stream past it. Each
-// thread packs its own, so threads share nothing and never wait for one another.
+// thread packs its own, so threads share nothing and never wait for one another. While the
+// micro-kernel works, it asks for the cache lines that come next.
 #include "simd/gemm.h"
 
 #include "runtime/memory.h"
 #include "simd/gemm_dots.h"
-#include "simd/gemm_lanes.h"
+#include "simd/gemm_lookahead.h"
 #include "simd/gemm_pack.h"
 #include "simd/gemm_plan.h"
+#include "simd/gemm_sweep.h"
 
 namespace tenplug::cpu {
 namespace {
@@ -17,7 +19,9 @@ namespace {
 template <class T, class B>
 class TileMultiplier {
  public:
-  TileMultiplier(const Product& product, const Plan<T>& plan)
+  using Plan = cpu::Plan<T>;
+
+  TileMultiplier(const Product& product, const Plan& plan)
       : p_(product),
         plan_(plan),
         packed_a_stride_(round_up(plan.depth_block, kLanes<T>) | kLanes<T>),
@@ -34,7 +38,12 @@ class TileMultiplier {
     if (m.bias) m.bias += columns.begin;
     for (int64_t k = depth.begin; k < depth.end; k += plan_.depth_block) {
       m.finished = k + plan_.depth_block < depth.end ? nullptr : finished;
-      load({m.b, k, std::min(plan_.depth_block, depth.end - k), columns.begin, columns.size()});
+      const BlockOfB block = {m.b, k, std::min(plan_.depth_block, depth.end - k), columns.begin,
+                              columns.size()};
+      if (block != block_) {
+        load(block);
+        look_past(block, depth);
+      }
       for (int64_t row = rows.begin; row < rows.end; row += kRowBlock) {
         multiply_rows(m, c_rows, accumulate, row, std::min(kRowBlock, rows.end - row));
       }
@@ -66,15 +75,21 @@ class TileMultiplier {
   }
   T* panel(int64_t j) const { return packed_b_.data() + (plan_.b_in_place ? 0 : j * block_.depth); }
 
+  int64_t whole_columns() const { return block_.columns / kTileColumns<T> * kTileColumns<T>; }
+
   void load(const BlockOfB& block) {
-    if (block == block_) return;
     if (block.k != block_.k || block.depth != block_.depth) {
       p_.a_depth.tabulate(block.k, block.depth, a_depth());
       p_.b_depth.tabulate(block.k, block.depth, b_depth());
     }
     block_ = block;
     if (p_.b_in_panels) return;
-    for (int64_t j = 0; j < block.columns; j += kTileColumns<T>) {
+    const int64_t whole = whole_columns();
+    if (p_.b_has_rows() && !plan_.b_in_place) {
+      pack_rows(block.b + (b_depth()[0] + block.column), p_.b_depth.stride(), block.depth, whole,
+                panel(0));
+    }
+    for (int64_t j = p_.b_has_rows() ? whole : 0; j < block.columns; j += kTileColumns<T>) {
       const int64_t width = std::min<int64_t>(kTileColumns<T>, block.columns - j);
       if (in_place(width)) continue;
       int64_t columns[kTileColumns<T>];
@@ -82,6 +97,29 @@ class TileMultiplier {
       pack(block.b, {b_depth(), block.depth}, {columns, width}, panel(j),
            round_up(width, kLanes<T>));
     }
+  }
+
+  // Starts to fetch the block that this thread is likely to need after `block`.
+  void look_past(const BlockOfB& block, Range all_depth) {
+    const bool deeper = block.k + block.depth < all_depth.end;
+    const int64_t k = deeper ? block.k + block.depth : all_depth.begin;
+    const int64_t column = block.column + (deeper ? 0 : block.columns);
+    const Range depth = {k, std::min(k + plan_.depth_block, all_depth.end)};
+    const Range columns = {column, std::min(column + block.columns, p_.columns())};
+    const int64_t shares = std::max<int64_t>(p_.rows() / (kTileRows * plan_.bands), 1);
+    next_b_ = !p_.b_in_panels
+                  ? Lookahead::of(block.b, p_.b_depth, depth, p_.b_columns, columns, shares)
+                  : Lookahead(block.b + (column * p_.depth() + k * kTileColumns<T>),
+                              depth.size() * kTileColumns<T>, columns.size() / kTileColumns<T>,
+                              p_.depth() * kTileColumns<T>, shares);
+  }
+
+  // What to fetch of A while `rows` are multiplied: a strip ahead, or all that is packed next.
+  Lookahead look_past(const T* a, Range rows, int64_t strips) const {
+    if (!plan_.pack_a && (p_.rows() <= kMostResidentRows || !p_.a_depth.contiguous())) return {};
+    const int64_t next = plan_.pack_a ? rows.end : rows.begin + kTileRows;
+    return Lookahead::of(a, p_.a_rows, {next, std::min(next + rows.size(), p_.rows())}, p_.a_depth,
+                         {block_.k, block_.k + block_.depth}, strips);
   }
 
   void multiply_rows(const Matrices<T, B>& m, const Axis& c_axis, bool accumulate, int64_t first,
@@ -92,50 +130,68 @@ class TileMultiplier {
     Tile<T> tile;
     tile.a = m.a;
     tile.a_depth = a_depth();
+    tile.a_contiguous = plan_.pack_a || p_.a_depth.contiguous();
     tile.depth = block_.depth;
     tile.accumulate = accumulate;
+    tile.beside_c = m.finished ? m.finished->beside : 0;
     if (plan_.pack_a) {
       pack(m.a, {a_rows, rows}, {a_depth(), block_.depth}, packed_a_.data(), packed_a_stride_);
       Axis(kRowBlock, packed_a_stride_).tabulate(0, rows, a_rows);
       tile.a = packed_a_.data();
       tile.a_depth = packed_a_depth();
     }
-    for (int64_t i = 0; i < rows; i += kTileRows) {
+    const int64_t strips = ceil_div(rows, kTileRows), whole = whole_columns();
+    Lookahead next_a = look_past(m.a, {first, first + rows}, strips);
+    uintptr_t wanted[kMostWanted];
+    const int64_t turns = whole / kTileColumns<T> * block_.depth / kTermsPerPrefetch;
+    uintptr_t* const last = wanted + std::min(kMostWanted, turns);
+    // Strips of equal height avoid a last one too short to hide the latency of its sums.
+    for (int i = 0, left = strips; left > 0; --left) {
+      const int height = static_cast<int>(rows - i) / left;
       tile.a_rows = a_rows + i;
       tile.c_rows = c_rows + i;
-      for (int64_t j = 0; j < block_.columns; j += kTileColumns<T>) {
-        tile.columns = std::min<int64_t>(kTileColumns<T>, block_.columns - j);
-        const bool unpacked = in_place(tile.columns);
-        tile.b_stride = unpacked ? p_.b_depth.stride() : round_up(tile.columns, kLanes<T>);
-        if (p_.b_in_panels) {
-          tile.b = m.b + ((block_.column + j) * p_.depth() + block_.k * tile.b_stride);
-        } else if (unpacked) {
-          tile.b = m.b + (b_depth()[0] + block_.column + j);
-        } else {
-          tile.b = panel(j);
-        }
-        tile.c = m.c + j;
-        tile.bias = m.bias ? m.bias + j : nullptr;
-        compute(tile, std::min<int64_t>(kTileRows, rows - i), unpacked);
-      }
+      tile.wanted = wanted;
+      tile.wanted_end = next_b_.take(next_a.take(wanted, last), last);
+      if (whole > 0) multiply_strip(tile, m, height, {0, whole});
+      tile.wanted_end = wanted;
+      if (whole < block_.columns) multiply_strip(tile, m, height, {whole, block_.columns});
+      i += height;
     }
     m.finish(m.c + c_rows[0], rows, block_.columns);
   }
 
-  static TENPLUG_INLINE void compute(const Tile<T>& tile, int rows,
-                                     [[maybe_unused]] bool unpacked) {
-    if constexpr (Half<B>) {
-      if (unpacked) return multiply_half_tile<B>(tile, rows);
+  TENPLUG_INLINE void multiply_strip(Tile<T>& tile, const Matrices<T, B>& m, int rows,
+                                     Range columns) const {
+    const int64_t j = columns.begin, width = std::min<int64_t>(columns.size(), kTileColumns<T>);
+    tile.columns = columns.size();
+    tile.c = m.c + j;
+    tile.bias = m.bias ? m.bias + j : nullptr;
+    if (in_place(width)) {
+      tile.b = m.b + (b_depth()[0] + block_.column + j);
+      tile.b_stride = p_.b_depth.stride();
+      tile.b_step = kTileColumns<T>;
+      if constexpr (Half<B>) return multiply_half_tiles<B>(tile, rows);
+    } else {
+      tile.b_stride = round_up(width, kLanes<T>);
+      tile.b_step = (p_.b_in_panels ? p_.depth() : block_.depth) * kTileColumns<T>;
+      if (p_.b_in_panels) {
+        tile.b = m.b + ((block_.column + j) * p_.depth() + block_.k * tile.b_stride);
+      } else {
+        tile.b = panel(j);
+      }
     }
-    multiply_tile(tile, rows);
+    multiply_tiles(tile, rows);
   }
 
+  static constexpr int64_t kMostWanted = 1024;  // Cache lines for one strip.
+
   const Product& p_;
-  const Plan<T>& plan_;
+  const Plan& plan_;
   const int64_t packed_a_stride_;  // An odd number of vectors, to spread rows over the cache.
   Temporary<int64_t> tables_;
   Temporary<T> packed_a_, packed_b_;
   BlockOfB block_ = {};
+  Lookahead next_b_;
 };
 
 // `partial` holds (batch, part, row, column).
@@ -163,7 +219,7 @@ void add_parts(const Product& p, const Matrices<T, B>& all, const T* partial, in
 
 template <class Multiplier, class T, class B>
 void multiply_with(const Product& p, const Matrices<T, B>& all, int threads) {
-  const Plan<T> plan(p, threads);
+  const typename Multiplier::Plan plan(p, threads);
   const int64_t parts = plan.parts.pieces, result = p.rows() * p.columns();
   const int64_t per_part = plan.columns.pieces * plan.rows.pieces;
   const Temporary<T> partial(parts > 1 ? p.batch.size() * parts * result : 0);
@@ -177,9 +233,8 @@ void multiply_with(const Product& p, const Matrices<T, B>& all, int threads) {
       if (p.b_in_panels) m.b = all.b + product / parts * panels_size<T>(p);
       if (parts > 1) m.c = partial.data() + product * result, m.finished = nullptr;
       if (part > 0) m.bias = nullptr;
-      multiplier.run(m, c_rows, p.accumulate && parts == 1,
-                     {plan.rows[piece % plan.rows.pieces], plan.columns[piece / plan.rows.pieces],
-                      plan.parts[part]});
+      const Task work = plan.task(part, piece);
+      if (work.rows.size() > 0) multiplier.run(m, c_rows, p.accumulate && parts == 1, work);
     }
   });
   if (parts > 1) add_parts(p, all, partial.data(), parts, threads);
@@ -191,12 +246,10 @@ template <class T, class B>
 void multiply(const Product& p, const T* a, const B* b, const T* bias, T* c, int threads,
               const Finished* finished) {
   const Matrices<T, B> all = {a, b, bias, c, finished};
-  if constexpr (!Half<B>) {
-    const auto lanes = batch_as_columns<T>(p, bias);
-    if (lanes) return multiply_with<LaneMultiplier<T>>(*lanes, all, threads);
-  }
   if (suits_dot_products<T>(p)) {
     multiply_by_dots(p, all, threads);
+  } else if (suits_sweep<T>(p)) {
+    multiply_with<Sweeper<T, B>>(p, all, threads);
   } else {
     multiply_with<TileMultiplier<T, B>>(p, all, threads);
   }

@@ -27,6 +27,8 @@ struct Product {
   int64_t depth() const { return a_depth.size(); }
   int64_t columns() const { return b_columns.size(); }
 
+  bool b_has_rows() const { return !b_in_panels && b_depth.regular() && b_columns.contiguous(); }
+
   int64_t work() const {
     // A thin product costs its trips to memory rather than its arithmetic.
     const int64_t m = rows(), k = depth(), n = columns();
@@ -35,7 +37,11 @@ struct Product {
 };
 
 // Is told of each block of C once it is complete, by the thread that has it in its cache.
-using Finished = std::function<void(const char* corner, int64_t rows, int64_t columns)>;
+struct Finished {
+  std::function<void(const char* corner, int64_t rows, int64_t columns)> run;
+  // Bytes from C to an array of the same layout that `run` reads, to be fetched ahead; or zero.
+  int64_t beside = 0;
+};
 
 // `bias` may be null. The order of each sum depends on the shape alone, never on `threads`.
 // B, which holds the weights of a layer, may be half precision beside float32: it is converted as

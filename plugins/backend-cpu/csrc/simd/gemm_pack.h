@@ -1,6 +1,7 @@
 // Gathering a block of a matrix into rows that the micro-kernel can stream.
 #pragma once
 
+#include "simd/gemm_tile.h"
 #include "simd/transpose.h"
 
 namespace tenplug::cpu {
@@ -21,6 +22,24 @@ struct Table {
     return gaps == 0;
   }
 };
+
+// Cuts `depth` contiguous rows of whole tiles into panels, one after another.
+template <class T, class Stored>
+void pack_rows(const Stored* from, int64_t stride, int64_t depth, int64_t columns, T* to) {
+  // So few rows at a time are runs that the processor's prefetcher can follow.
+  constexpr int64_t kRows = 8;
+  for (int64_t first = 0; first < depth; first += kRows) {
+    const int64_t end = std::min(first + kRows, depth);
+    for (int64_t j = 0; j < columns; j += kTileColumns<T>) {
+      for (int64_t k = first; k < end; ++k) {
+        unroll<kTileVectors>([&](int v) TENPLUG_INLINE_LAMBDA {
+          kAllLanes.store(to + (j * depth + k * kTileColumns<T> + v * kLanes<T>),
+                          kAllLanes.load(from + (k * stride + j + v * kLanes<T>)));
+        });
+      }
+    }
+  }
+}
 
 // to[i * to_stride + j] = from[rows[i] + columns[j]], each row padded with zeros to whole vectors.
 template <class T, class Stored>
@@ -44,9 +63,19 @@ __attribute__((noinline)) void pack(const Stored* from, Table rows, Table column
   // Many short runs of the source are more than the processor's prefetcher can follow.
   constexpr int64_t kPrefetchDistance = 16;
   const bool wide = columns.count > rows.count;
+  const int64_t whole = rows.consecutive() ? rows.count / kSide * kSide : 0;
   for (int64_t j = 0; j < columns.count; j += kSide) {
     const Table across = columns.slice(j, kSide);
-    for (int64_t i = 0; i < rows.count; i += kSide) {
+    int64_t i = 0;
+    if (across.count == kSide && whole > 0) {
+      const Stored* tops[kSide];
+      unroll<kSide>([&](int k) TENPLUG_INLINE_LAMBDA { tops[k] = from + (rows[0] + across[k]); });
+      for (; i < whole; i += kSide) {
+        transpose_square([&](int k) { return tops[k] + i; }, kSide, kSide, to + i * to_stride + j,
+                         to_stride);
+      }
+    }
+    for (; i < rows.count; i += kSide) {
       const Table down = rows.slice(i, kSide);
       T* square = to + i * to_stride + j;
       if (down.consecutive()) {

@@ -12,16 +12,16 @@
 namespace tenplug::cpu {
 
 // The most terms that are summed in registers; longer sums are blocked, so they do not stall. From
-// 256 to 1024, speed differs by a few percent on Zen 4, and the largest lets most products pack
-// once.
+// 512 to 1024, speed differs by a few percent, and the largest lets most products pack once.
 inline constexpr int64_t kDepthBlock = 1024;
 // Rows that are tabulated, packed and handed to a thread at a time: whole tiles and whole vectors.
 inline constexpr int64_t kRowBlock = 48;
-// Up to this many rows, B is read too few times to repay packing. It is then swept a few rows at
-// a time, which the prefetcher can follow. With AVX2 on Zen 4, packing wins by 18 rows.
+// Up to this many rows, B is read too few times to repay packing. It is swept, unless it is at most
+// so many tiles wide (AVX2 on Zen 3).
 inline constexpr int64_t kFewRows = 12;
-inline constexpr int64_t kFewRowsDepthBlock = 16;
-inline constexpr int64_t kNarrowestSweep = 4;  // In tiles.
+inline constexpr int64_t kWidestUnswept = 4;
+// Up to this many rows, A stays in a core's cache, and it is B that has to be fetched in time.
+inline constexpr int64_t kMostResidentRows = 256;
 // A is packed when its terms are further apart than this, and would collide in the L1 cache.
 // Unpacked, a transposed 1024 x 1024 loses a fifth with AVX2 on Zen 4.
 inline constexpr int64_t kWidestUnpackedStep = 256;  // Bytes.
@@ -29,6 +29,12 @@ inline constexpr int64_t kWidestUnpackedStep = 256;  // Bytes.
 inline constexpr int64_t kSmallResult = 1 << 16;
 inline constexpr int64_t kMostPartialSums = 1 << 20;
 inline constexpr int64_t kMostParts = 64;
+
+// A product of a few rows waits for memory. A core reads that fastest as several long runs side by
+// side, left to its own prefetcher: 36 GB/s on two cores of Zen 3, against 29 for one run, and 22
+// for short runs that are prefetched by hand.
+inline constexpr int kStreams = 4;
+inline constexpr int64_t kStreamedPerTask = 256 << 10;  // Bytes.
 
 inline int64_t packed_bytes() {
   static const int64_t half_of_l2 = [] {
@@ -51,14 +57,21 @@ struct Range {
 
 // Cuts a range into equal pieces of whole units.
 struct Cut {
-  int64_t total, piece, pieces;
+  int64_t total, unit, piece, pieces;
 
   Cut(int64_t total, int64_t wanted_pieces, int64_t unit = 1)
       : total(total),
+        unit(unit),
         piece(round_up(ceil_div(total, wanted_pieces), unit)),
         pieces(ceil_div(total, piece)) {}
 
   Range operator[](int64_t i) const { return {i * piece, std::min(total, (i + 1) * piece)}; }
+
+  // The same number of pieces, which differ by a unit at most.
+  Range evenly(int64_t i) const {
+    const int64_t units = ceil_div(total, unit);
+    return {units * i / pieces * unit, std::min(total, units * (i + 1) / pieces * unit)};
+  }
 };
 
 template <class T, class B = T>
@@ -70,7 +83,7 @@ struct Matrices {
   const Finished* finished;
 
   void finish(const T* corner, int64_t rows, int64_t columns) const {
-    if (finished) (*finished)(reinterpret_cast<const char*>(corner), rows, columns);
+    if (finished) finished->run(reinterpret_cast<const char*>(corner), rows, columns);
   }
 
   Matrices at(const Offsets& bytes) const {
@@ -92,48 +105,65 @@ struct Task {
   Range rows, columns, depth;
 };
 
+// Into how many parts the depth is divided, each with its own partial result.
+inline int64_t count_parts(const Product& p) {
+  const int64_t result = p.batch.size() * p.rows() * p.columns();
+  if (result > kSmallResult || p.depth() < 2 * kDepthBlock) return 1;
+  return std::min({ceil_div(p.depth(), kDepthBlock), kMostPartialSums / result, kMostParts});
+}
+
 template <class T>
 struct Plan {
   bool b_in_place, pack_a;
   Cut parts;  // Of the depth. Each has its own partial result.
   int64_t depth_block;
   Cut columns, rows;
+  int64_t bands = 1;  // Of rows. Tasks go through all the columns of one before the next.
 
   Plan(const Product& p, int threads)
       : parts(p.depth(), count_parts(p)), columns(p.columns(), 1), rows(p.rows(), 1) {
-    const bool b_has_rows = !p.b_in_panels && p.b_depth.regular() && p.b_columns.contiguous();
-    const bool sweep =
-        b_has_rows && p.rows() <= kFewRows && p.columns() > kNarrowestSweep * kTileColumns<T>;
     b_in_place =
-        b_has_rows && (p.rows() <= kFewRows || std::abs(p.b_depth.stride()) <= kTileColumns<T>);
+        p.b_has_rows() && (p.rows() <= kFewRows || std::abs(p.b_depth.stride()) <= kTileColumns<T>);
     pack_a = std::abs(p.a_depth.stride()) * int64_t{sizeof(T)} > kWidestUnpackedStep &&
              p.columns() > kTileColumns<T>;
     depth_block =
-        Cut(parts.piece, ceil_div(parts.piece, sweep ? kFewRowsDepthBlock : kDepthBlock)).piece;
+        Cut(parts.piece, ceil_div(parts.piece, deepest_block(p)), kTermsPerPrefetch).piece;
 
-    const int64_t products = p.batch.size() * parts.pieces;
-    const int64_t sharers = ceil_div(threads, products);
+    // Where a block of B is soon done with, the cache needs room for the next as well.
+    const int64_t bytes = packed_bytes() / (p.rows() <= kMostResidentRows ? 2 : 1);
     const int64_t panels =
-        std::max<int64_t>(packed_bytes() / (depth_block * sizeof(T) * kTileColumns<T>), 1);
-    int64_t column_blocks = ceil_div(p.columns(), panels * kTileColumns<T>);
-    // Threads that share columns each pack them, which only many rows repay.
-    if (p.rows() <= 2 * p.columns()) column_blocks = round_up(column_blocks, sharers);
-    columns = Cut(p.columns(), column_blocks, kTileColumns<T>);
+        std::max<int64_t>(bytes / (depth_block * sizeof(T) * kTileColumns<T>), 1);
+    const int64_t column_blocks = ceil_div(p.columns(), panels * kTileColumns<T>);
+    const int64_t products = p.batch.size() * parts.pieces, sharers = ceil_div(threads, products);
+    // Threads that divide the rows each pack all of B, and those that divide the columns each read
+    // all of A. Rows have the advantage that other kernels divide C in the same way.
+    if (p.rows() >= p.columns()) bands = std::min(sharers, ceil_div(p.rows(), kRowBlock));
+    columns = Cut(p.columns(), round_up(column_blocks, ceil_div(sharers, bands)), kTileColumns<T>);
 
-    if (depth_block == parts.piece && threads > 1) {
+    int64_t row_blocks = threads / std::gcd(threads, products * columns.pieces);
+    if (depth_block >= parts.piece && threads > 1) {
       // A packed block lasts from one task to the next, so tasks can be small.
       const int64_t row_work = (depth_block / kMultiplyAddsPerWork + 1) * columns.piece;
-      const int64_t task_rows = round_up(ceil_div(kWorkPerThread, row_work), kRowBlock);
-      rows = Cut(p.rows(), ceil_div(p.rows(), task_rows), task_rows);
-    } else {
-      rows = Cut(p.rows(), threads / std::gcd(threads, products * columns.pieces), kTileRows);
+      row_blocks = ceil_div(p.rows(), round_up(ceil_div(kWorkPerThread, row_work), kRowBlock));
     }
+    rows = Cut(p.rows(), row_blocks, pack_a ? std::lcm(kTileRows, kLanes<T>) : kTileRows);
+    rows.pieces = round_up(rows.pieces, bands);
   }
 
-  static int64_t count_parts(const Product& p) {
-    const int64_t result = p.batch.size() * p.rows() * p.columns();
-    if (result > kSmallResult || p.depth() < 2 * kDepthBlock) return 1;
-    return std::min({ceil_div(p.depth(), kDepthBlock), kMostPartialSums / result, kMostParts});
+  // A shallower block of B is a wider one. That spreads the cost of packing A over more columns,
+  // and brings a wide B from memory in longer runs: either gains a fifth or more (AVX2 on Zen 3).
+  int64_t deepest_block(const Product& p) const {
+    if (pack_a) return kDepthBlock / 4;
+    const bool streams_rows =
+        p.rows() <= kMostResidentRows && p.b_columns.contiguous() && p.columns() >= kDepthBlock;
+    return streams_rows ? std::clamp<int64_t>(6 * p.rows(), 128, 384) : kDepthBlock;
+  }
+
+  // Its rows may be empty.
+  Task task(int64_t part, int64_t piece) const {
+    const int64_t per_band = rows.pieces / bands, block = piece / per_band;
+    return {rows.evenly(block / columns.pieces * per_band + piece % per_band),
+            columns.evenly(block % columns.pieces), parts[part]};
   }
 };
 

@@ -21,4 +21,9 @@ TENPLUG_INLINE void prefetch(const void* at, int64_t bytes = 0) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + bytes));
 }
 
+// The same for a line that is not needed soon, and need come no nearer than the L2 cache.
+TENPLUG_INLINE void prefetch_far(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), /*write=*/0, /*locality=*/2);
+}
+
 }  // namespace tenplug::cpu

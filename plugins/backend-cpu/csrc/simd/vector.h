@@ -308,6 +308,21 @@ inline constexpr bool kFusesMultiplyAdd = true;
 inline constexpr bool kFusesMultiplyAdd = false;
 #endif
 
+// sum += a * b, in the register that `sum` is in. Given the choice, GCC 12 moves sums about in an
+// unrolled loop, and then runs out of AVX2's registers.
+template <class V>
+TENPLUG_INLINE void add_product(V& sum, V a, V b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(Element<V>) == 4) {
+    V result = sum;
+    asm("vfmadd231ps %2, %1, %0" : "+x"(result) : "x"(a), "x"(b));
+    sum = result;
+    return;
+  }
+#endif
+  sum += a * b;
+}
+
 // Whether `times_power_of_two` is one instruction.
 inline constexpr bool kScalesInOneStep = kVectorBytes == 64;
 

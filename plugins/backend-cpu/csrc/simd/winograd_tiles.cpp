@@ -43,7 +43,7 @@ void multiply_rows(Tile<float> tile, int rows) {
   const int tiles = ceil_div(rows, kTileRows), height = rows / tiles, taller = rows % tiles;
   for (int i = 0; i < tiles; ++i) {
     const int count = height + (i < taller);
-    multiply_tile(tile, count);
+    multiply_tiles(tile, count);
     tile.a_rows += count, tile.c_rows += count;
   }
 }
