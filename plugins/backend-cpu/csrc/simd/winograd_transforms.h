@@ -92,7 +92,7 @@ class FiniteCheck {
  public:
   // Less itself, a finite number leaves no bit set.
   TENPLUG_INLINE void see(Vector<float> x) { seen_ |= (Mask<Vector<float>>)(x - x); }
-  TENPLUG_INLINE bool passed() const { return !any_lane<Vector<float>>(seen_); }
+  TENPLUG_INLINE bool passed() const { return !any_lane<Vector<float>>(seen_ != 0); }
 
  private:
   Mask<Vector<float>> seen_ = {};
