@@ -40,6 +40,34 @@ def test_rounding_adds_at_most_a_quarter(nbytes):
     assert x.size <= hal.memory_reserved() - before <= max(nbytes * 1.25, nbytes + 63)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_steps_of_many_sizes_share_their_blocks(order):
+    def misses():
+        stats = hal.memory_stats()
+        return stats["allocations"] - stats["cache_hits"]
+
+    def epoch():
+        for size in range(4, 17)[::order]:
+            held = [allocate(size * MIB // share) for share in (1, 1, 1, 4, 4, 8)]
+            del held
+
+    before = hal.memory_reserved()
+    epoch()
+    epoch()
+    assert hal.memory_reserved() - before <= 1.1 * (3 * 16 + 2 * 4 + 2) * MIB
+    settled = misses()
+    epoch()
+    assert misses() == settled
+
+
+def test_results_that_are_kept_do_not_take_the_blocks_of_larger_temporaries():
+    before, kept = hal.memory_reserved(), []
+    for _ in range(100):
+        allocate(3 * MIB)
+        kept.append(allocate(MIB))
+    assert hal.memory_reserved() - before <= 120 * MIB
+
+
 def test_the_cache_is_bounded():
     before = hal.memory_reserved()
     for size in range(1, 400):

@@ -217,7 +217,8 @@ def uniform(
     if dtype.itemsize == 2:  # Cut to the digits that the dtype has, so that none rounds up to 1.
         steps = 2.0 ** (8 if dtype is bfloat16 else 11)
         out = (out * steps).floor() / steps
-    out = out if (low, high) == (0, 1) else out * (high - low) + low
+    if (low, high) != (0, 1):
+        out.mul_(high - low).add_(low)
     return out.to(dtype).requires_grad_(requires_grad)
 
 
@@ -235,8 +236,10 @@ def normal(
     dtype, mean = _floating("normal", dtype), arguments.number("normal", "mean", mean)
     std, sizes = arguments.number("normal", "std", std, 0), arguments.shape("normal", shape)
     radius, turn = _unit(_source("normal", generator, device), (2, math.prod(sizes)), dtype)
-    out = (-2 * (1 - radius).log()).sqrt() * (turn * math.tau).cos()  # Box and Muller (1958).
-    out = out if (mean, std) == (0, 1) else out * std + mean
+    # Box and Muller (1958), in place: the result may be a model's largest tensor.
+    out = (1 - radius).log_().mul_(-2).sqrt_().mul_((turn * math.tau).cos_())
+    if (mean, std) != (0, 1):
+        out.mul_(std).add_(mean)
     return out.to(dtype).reshape(sizes).detach().requires_grad_(requires_grad)
 
 

@@ -74,7 +74,7 @@ void HostMemory::release(void* data, size_t bytes) {
 }
 
 Allocator& allocator() {
-  static Allocator* const instance = new Allocator(HostMemory(), cache_limit());
+  static Allocator* const instance = new Allocator(HostMemory(), cache_limit(), /*lending=*/true);
   return *instance;
 }
 

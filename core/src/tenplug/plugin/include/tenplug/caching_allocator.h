@@ -11,6 +11,7 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <utility>
 
 namespace tenplug {
 
@@ -45,8 +46,8 @@ class OutOfMemory : public std::bad_alloc {
 //   void guard(void* data, size_t usable, size_t bytes);  // Lets a checker fence off the rest.
 //   struct Notes;  // What the backend records on a block, such as its streams.
 //
-// Requests are rounded up to a size class, and a freed block serves only its own class. Blocks are
-// never split, so each can go back to the source alone.
+// Requests are rounded up to a size class, and a freed block serves only its own class, unless
+// lending is on. Blocks are never split, so each can go back to the source alone.
 template <class Source>
 class CachingAllocator {
  public:
@@ -80,6 +81,7 @@ class CachingAllocator {
     char* data_ = nullptr;
     size_t size_ = 0;
     size_t capacity_ = 0;
+    size_t surplus_ = 0;  // While it is lent, its capacity beyond that of the borrower's class.
     int size_class_ = 0;
     std::atomic<size_t> references_ = 0;
     uint64_t freed_at_ = 0;
@@ -88,8 +90,12 @@ class CachingAllocator {
   };
 
   // The cache holds at most `cache_limit` bytes, and gives up the blocks that were freed first.
-  CachingAllocator(Source source, size_t cache_limit)
-      : source_(std::move(source)), cache_limit_(cache_limit) {}
+  //
+  // Where sizes vary, as with batches of different lengths, each class would come to hold a whole
+  // step's blocks. With `lending`, a request whose class has none borrows a larger block, or else
+  // replaces a smaller one. Blocks then only grow, so a loop still comes to miss no more.
+  CachingAllocator(Source source, size_t cache_limit, bool lending = false)
+      : source_(std::move(source)), cache_limit_(cache_limit), lending_(lending) {}
 
   // Returns a block with one reference, or throws OutOfMemory after emptying the cache.
   Block* allocate(size_t bytes) {
@@ -103,8 +109,12 @@ class CachingAllocator {
     std::lock_guard lock(mutex_);
     if (bytes > kLargestRequest) throw OutOfMemory(bytes, stats_);
     const int size_class = class_of(bytes);
-    Block* block = bins_[size_class].newest;
-    while (block && !reusable(*block)) block = block->next_;
+    Block* block = newest(size_class, reusable);
+    // Under a limit, what a loan wastes could be the reason to refuse a later request.
+    if (!block && lending_ && bytes >= kSmallestLoan && !stats_.limit) {
+      block = borrow(size_class, bytes, reusable);
+      if (!block) drop_a_smaller_block(size_class);
+    }
     if (block) {
       unlink(block);
       ++stats_.cache_hits;
@@ -117,6 +127,7 @@ class CachingAllocator {
     ++stats_.allocations;
     stats_.allocated += bytes;
     stats_.peak_allocated = std::max(stats_.peak_allocated, stats_.allocated);
+    most_allocated_ = std::max(most_allocated_, stats_.allocated);
     return block;
   }
 
@@ -134,6 +145,7 @@ class CachingAllocator {
   void empty_cache() {
     std::lock_guard lock(mutex_);
     shrink_cache_to(0);
+    most_allocated_ = stats_.allocated;
   }
 
   void set_limit(std::optional<size_t> bytes) {
@@ -154,6 +166,10 @@ class CachingAllocator {
   static constexpr size_t kLargestRequest = size_t{1} << 60;
   static constexpr int kClasses = 64 << kStepBits;
 
+  // A loan reaches two doublings up, and small blocks are not worth one.
+  static constexpr int kLendingClasses = 2 << kStepBits;
+  static constexpr size_t kSmallestLoan = 64 << 10;
+
   static size_t units_before_last(size_t bytes) {
     return (std::max<size_t>(bytes, 1) - 1) >> kUnitBits;
   }
@@ -167,6 +183,39 @@ class CachingAllocator {
   static size_t capacity_of(int size_class) {
     const int shift = std::max((size_class >> kStepBits) - 1, 0);
     return static_cast<size_t>(size_class - (shift << kStepBits) + 1) << (shift + kUnitBits);
+  }
+
+  template <class Reusable>
+  Block* newest(int size_class, const Reusable& reusable) const {
+    Block* block = bins_[size_class].newest;
+    while (block && !reusable(*block)) block = block->next_;
+    return block;
+  }
+
+  // Loans must fit under the peak so far. Else results that are kept, one from each round of a
+  // loop, would each take the block of a larger temporary.
+  template <class Reusable>
+  Block* borrow(int size_class, size_t bytes, const Reusable& reusable) {
+    for (int larger = size_class + 1; larger <= size_class + kLendingClasses; ++larger) {
+      Block* block = newest(larger, reusable);
+      if (!block) continue;
+      const size_t surplus = block->capacity_ - capacity_of(size_class);
+      const size_t needed = stats_.allocated + bytes;
+      const size_t peak = std::max(most_allocated_, needed);
+      if (needed + surplus_ + surplus > peak + peak / 8) return nullptr;
+      surplus_ += block->surplus_ = surplus;
+      return block;
+    }
+    return nullptr;
+  }
+
+  void drop_a_smaller_block(int size_class) {
+    for (int smaller = size_class - 1; smaller >= size_class - kLendingClasses; --smaller) {
+      if (Block* block = bins_[smaller].oldest) {
+        unlink(block);
+        return destroy(block);
+      }
+    }
   }
 
   Block* reserve(int size_class, size_t requested) {
@@ -197,6 +246,7 @@ class CachingAllocator {
   void recycle(Block* block) {
     std::lock_guard lock(mutex_);
     stats_.allocated -= block->size_;
+    surplus_ -= std::exchange(block->surplus_, 0);
     const bool over_limit = stats_.limit && stats_.reserved > *stats_.limit;
     const bool undersized = block->capacity_ < capacity_of(block->size_class_);
     if (over_limit || undersized || block->capacity_ > cache_limit_) return destroy(block);
@@ -257,7 +307,10 @@ class CachingAllocator {
   std::mutex mutex_;
   Source source_;
   const size_t cache_limit_;
+  const bool lending_;
   size_t cached_ = 0;
+  size_t surplus_ = 0;         // That of all blocks.
+  size_t most_allocated_ = 0;  // Since the cache was last emptied.
   uint64_t clock_ = 0;
   MemoryStats stats_;
   std::array<Bin, kClasses> bins_;
