@@ -15,7 +15,7 @@ from benchmarks.rows import Row
 from benchmarks.run import Run
 from benchmarks.timing import check_agreement, in_new_process
 from benchmarks.worker import CHECKED_RUNS
-from benchmarks.workloads import Workload, calling, normal, normal
+from benchmarks.workloads import Workload, calling, normal
 
 Peak = tuple[int, Any]
 """Bytes, and the result of the work."""
@@ -26,7 +26,6 @@ def _status(field: str) -> int:
 
 
 def _peak(set_up: Callable[[], Workload]) -> Peak:
-    normal((1,))  # This imports numpy.random, which is the benchmark's and no part of the work.
     normal((1,))  # Importing PyTorch loads NumPy's generators, which make the inputs of both.
     with contextlib.suppress(OSError):  # Without it, a peak while importing counts too.
         Path("/proc/self/clear_refs").write_text("5")
