@@ -70,8 +70,8 @@ def set_up(name: str, rate: float) -> list[Workload]:
     forward = {"mlp": _mlp, "cnn": _cnn, "transformer": _transformer}[name]
     data, initial = [*map(jnp.array, inputs(name))], {}
 
-    def create(key: str, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Any:
-        initial[key] = initial_weight(key, shape).transpose(order)
+    def create(key: str, shape: tuple[int, ...], order: tuple[int, ...] = ()) -> Any:
+        initial[key] = initial_weight(key, shape).transpose(order or range(len(shape)))
         return jnp.asarray(initial[key])
 
     jax.eval_shape(partial(forward, create), data[0])
