@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import platform
 import shutil
@@ -16,6 +17,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).parent))
 
+from tools import emulating
 from tools.environments import (
     CORE,
     CPU,
@@ -306,6 +308,25 @@ def sanitize(session: nox.Session, sanitizers: str) -> None:
             "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
         }
     session.run(*PYTEST, "--capture=sys", *tests, env={**environment, "TENPLUG_BACKEND": "cpu"})
+
+
+@nox.session(python="3.11", default=False)
+@each("machine", ("x86_64", "aarch64"))
+def qemu(session: nox.Session, machine: str) -> None:
+    """Test the CPU kernels under qemu-user: on x86-64 without AVX, or cross-compiled for Arm."""
+    emulated = emulating.without_avx(session) if machine == "x86_64" else emulating.on_arm(session)
+    run = functools.partial(session.run, emulated, external=True)
+    session.env.update(TENPLUG_BACKEND="cpu", TENPLUG_STRICT="1", TENPLUG_PROBE_TIMEOUT="300")
+    source = "from tenplug import hal; print(*hal.get_device_properties().instruction_sets)"
+    # Threads, forks and page faults would be the emulator's.
+    jobs = *SAME_IN_EVERY_INSTRUCTION_SET, "threads"
+    tests = *(f"--ignore=tests/cpu/test_{job}.py" for job in jobs), "tests/cpu"
+    for name in str(run("-c", source, silent=True)).split():
+        session.log(f"Testing {name} on {machine}.")
+        session.env["TENPLUG_CPU_ISA"] = name
+        run(*PYTEST[1:], *(session.posargs or tests))
+        if not session.posargs:
+            run("-m", "tenplug", "check", "cpu", "--quick", "--timeout=900")
 
 
 @nox.session(default=False, allow_parallel=False)
