@@ -96,6 +96,31 @@ def test_unusual_products_are_right_whether_or_not_they_fuse(function):
     assert (result.dtype, result.tolist()) == (expected.dtype, expected.tolist())
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(
+    "epilogue",
+    [
+        lambda y, other: F.relu(y),
+        lambda y, other: F.relu(y + other),
+        lambda y, other: F.relu(other + y),
+        lambda y, other: F.relu(y + y),
+        lambda y, other: F.relu(y + 1),
+        lambda y, other: F.relu(y - other),
+        lambda y, other: F.relu(y) + other,
+        lambda y, other: F.relu(y + other[:1]),
+    ],
+)
+def test_a_relu_with_a_residual_and_its_look_alikes_equal_eager(epilogue, layout):
+    weight, other = tp.asarray(normal(301, 260, 1, 1)), normal(2, 301, 5, 7)
+    other[1, 300, 2, 3] = np.nan
+
+    def layer(x, other):
+        return epilogue(F.conv2d(x, weight), other)
+
+    args = [laid_out(array, layout) for array in (normal(2, 260, 5, 7), other)]
+    np.testing.assert_array_equal(tp.compile(layer)(*args).numpy(), layer(*args).numpy())
+
+
 def test_nan_passes_through_an_epilogue():
     x, weight = normal(30, 20), tp.asarray(normal(40, 20))
     x[17, 3] = np.nan

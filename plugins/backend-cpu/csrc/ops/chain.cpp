@@ -18,6 +18,16 @@ constexpr int kCacheLine = 64;
 // From this length on, operands are taken to come from beyond the L2 cache.
 constexpr int64_t kShortestStream = 1 << 14;
 
+bool rectifies(const std::vector<DType>& inputs, const std::vector<Chain::Term>& terms) {
+  const int count = inputs.size();
+  if (count > 2 || std::ssize(terms) != count) return false;
+  if (inputs.front() != DType::kFloat32 || inputs.back() != DType::kFloat32) return false;
+  const auto& [first, operands, dtype] = terms.front();
+  if (count == 1) return first == "relu";
+  const auto& [second, sum, result] = terms.back();
+  return first == "add" && operands[0] != operands[1] && second == "relu" && sum[0] == count;
+}
+
 }  // namespace
 
 Loop find_loop(std::string_view op, DType dtype) {
@@ -208,6 +218,7 @@ Chain::Chain(const std::vector<DType>& inputs, const std::vector<Number>& number
     throw std::invalid_argument("the chain has no ops, or too many inputs.");
   }
   Compiler(inputs, numbers, terms).compile(*this);
+  only_rectifies_ = numbers.empty() && rectifies(inputs, terms);
 }
 
 Loop Chain::loop() const {

@@ -28,6 +28,9 @@ class Chain {
   // Its constants are this object.
   Loop loop() const;
 
+  // Whether it is just the ReLU of one float32 input, or of the sum of two.
+  bool only_rectifies() const { return only_rectifies_; }
+
  private:
   class Compiler;
 
@@ -57,6 +60,7 @@ class Chain {
   std::vector<CacheLine> numbers_;  // Each repeated to the length of a block.
   int block_ = 0;
   int cost_ = 0;
+  bool only_rectifies_ = false;
 };
 
 // The loop of one op on inputs of `dtype`, which is not half precision unless it only selects.

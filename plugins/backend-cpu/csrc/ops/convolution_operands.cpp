@@ -5,16 +5,6 @@
 #include "runtime/pool.h"
 
 namespace tenplug::cpu {
-namespace {
-
-bool same_places(const Layout& a, const Layout& b) {
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 Bordered::Bordered(const Layout& source, Pair before, Pair after)
     : inner_(source.shape),

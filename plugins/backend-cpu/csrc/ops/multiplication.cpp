@@ -4,6 +4,7 @@
 
 #include "ops/map.h"
 #include "simd/panels.h"
+#include "simd/rectifier.h"
 
 namespace tenplug::cpu {
 namespace {
@@ -15,9 +16,19 @@ constexpr int64_t kMostRowsToPackFor = 512;
 struct Finish {
   Multiplication::Epilogue epilogue;
   Map map;
+  // The length of the result's rows, if `rectify` does what the chain would. In a convolutional
+  // network, starting a chain on each short piece of a row takes longer than its arithmetic.
+  int64_t rectified_row = 0;
 
   explicit Finish(const Multiplication::Epilogue& e)
-      : epilogue(e), map(Map::over_rows(e.chain.loop(), e.layouts)) {}
+      : epilogue(e), map(Map::over_rows(e.chain.loop(), e.layouts)) {
+    const Layout& out = e.layouts.back();
+    const auto like_out = [&](const Layout& x) { return same_places(x, out); };
+    if (!e.chain.only_rectifies() || !std::ranges::all_of(e.layouts, like_out)) return;
+    for (int axis = 0; axis < out.rank(); ++axis) {
+      if (out.strides[axis] == 1) rectified_row = std::max(rectified_row, out.shape[axis]);
+    }
+  }
 
   // The distance to an input that lies as the result does, such as a residual.
   int64_t beside(Operands args) const {
@@ -28,12 +39,16 @@ struct Finish {
     for (size_t i = 0; i < epilogue.layouts.size(); ++i) {
       const int64_t distance = address(epilogue.positions[i]) - address(epilogue.positions.back());
       const Layout& input = epilogue.layouts[i];
-      if (distance && input.dtype == out.dtype && input.strides == out.strides) return distance;
+      if (distance && input.dtype == out.dtype && same_places(input, out)) return distance;
     }
     return 0;
   }
 
   void run(Operands args, const char* corner, int64_t rows, int64_t columns) const {
+    if (rectified_row) {
+      float* const block = reinterpret_cast<float*>(const_cast<char*>(corner));
+      return rectify(block, rows, columns, rectified_row, beside(args));
+    }
     char* operands[kMaxOperands];
     int count = 0;
     for (const int position : epilogue.positions) operands[count++] = args.addresses[position];
@@ -48,6 +63,13 @@ char* arranged(const Multiplication::Arrangement& arrangement, char* operand, ch
 }
 
 }  // namespace
+
+bool same_places(const Layout& a, const Layout& b) {
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
 
 Kernel Multiplication::kernel(Positions at, const std::optional<Epilogue>& epilogue) const {
   if (swapped) std::swap(at.input, at.weight);

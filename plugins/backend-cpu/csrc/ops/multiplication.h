@@ -12,6 +12,9 @@
 
 namespace tenplug::cpu {
 
+// Whether two layouts of one shape put each element at the same offset.
+bool same_places(const Layout& a, const Layout& b);
+
 struct Multiplication {
   // The copy of an operand that the product reads instead, unless it has no bytes.
   struct Arrangement {

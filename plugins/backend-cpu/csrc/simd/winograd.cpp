@@ -148,6 +148,7 @@ class Convolution {
     Axis(tiles.size(), products.row).tabulate(0, tiles.size(), c_rows);
     Tile<float> tile = {};
     tile.a_rows = a_rows, tile.a_depth = consecutive_.data(), tile.c_rows = c_rows;
+    tile.a_contiguous = true;
     tile.b_stride = filters.row;
     tile.columns = round_up(outputs_[panel].size(), kLanes<float>);
     for (int64_t part = 0; part < depths_.pieces; ++part) {
