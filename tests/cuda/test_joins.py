@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tests.cuda.library_checks import exact, normal
+from tests.cuda.library_checks import close, exact, normal
 
 import tenplug as tp
 import tenplug.nn.functional as F
@@ -52,3 +52,28 @@ def test_a_batch_norm_with_its_shortcut_and_activation(side):
 
     inputs = normal(2, 3, side, side), normal(16, 3, 1, 1), normal(16), normal(16)
     assert "batch_norm+add+relu" in kernels_if_like_eager(block, *inputs)
+
+
+def test_a_loss_reads_the_half_precision_result_of_a_norm():
+    def loss(x, scale, target):
+        return F.cross_entropy(F.batch_norm(x, None, None, scale, training=True), target)
+
+    inputs = normal(6, 8, dtype=tp.bfloat16), normal(8), tp.arange(6)
+    assert "cast+cross_entropy" in kernels_if_like_eager(loss, *inputs)
+
+
+def test_the_weight_of_a_single_row_is_not_taken_for_the_row():
+    def loss(x, scale, shift):
+        return F.layer_norm(x, (8,), scale, shift).square().sum()
+
+    kernels_if_like_eager(loss, normal(8), normal(8, dtype=tp.bfloat16), normal(8))
+    kernels_if_like_eager(lambda x: loss(x, x, None), normal(8))
+
+
+def test_a_chain_that_a_norm_cannot_take_stays_one_kernel():
+    def block(x, y):
+        return (F.layer_norm(x.float(), (8,)) * y + y).relu()
+
+    inputs, compiled = (normal(6, 8, dtype=tp.bfloat16), normal(6, 8)), tp.compile(block)
+    close(compiled(*inputs), exact(block(*inputs)))
+    assert "\n  cast+layer_norm\n  multiply+add+relu\n" in compiled.explain(*inputs)

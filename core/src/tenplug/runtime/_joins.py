@@ -5,7 +5,7 @@ Under autocast such an op stands between casts, which cost more memory traffic t
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tenplug.plugin import Graph, Node, Value
 from tenplug.plugin._dtypes import bfloat16, float16, float32
@@ -21,6 +21,24 @@ def join(graph: Graph, ops: Collection[str]) -> Graph:
     if len(ordered) < len(nodes):  # A chain needs the statistics of the op that it has joined.
         return graph
     return graph._replace(nodes=tuple(_without_spare_casts(ordered, graph.needed)))
+
+
+def parted(node: Node, ops: Collection[str]) -> list[Node]:
+    """Return what runs in place of a fused node that the backend declines.
+
+    One of `ops` keeps the casts before it, and the chain after it stays a chain.
+    """
+    cut = next((i for i, part in enumerate(node.body[:-1], 1) if part.op in ops), None)
+    if cut is None:
+        return list(node.body)
+    first, rest = node.body[:cut], node.body[cut:]
+    crossing = {*node.results, *first[-1].results, *(x for part in rest for x in part.reads)}
+    return [_as_one(first, crossing), _as_one(rest, node.results)]
+
+
+def _as_one(nodes: Sequence[Node], wanted: Collection[Value]) -> Node:
+    outputs = [value for node in nodes for value in node.results if value in wanted]
+    return fused(nodes, outputs) if len(nodes) > 1 else nodes[0]
 
 
 def _widens(node: Node) -> bool:
@@ -55,7 +73,8 @@ class _Joiner:
 
     def _joined(self, head: Node) -> Iterator[Node]:
         body, inputs, outputs = [], list(head.inputs), head.results
-        largest = max(len(x.shape) for x in head.reads)
+        # A weight must keep the dtype of its bias and its gradient, so no vector is narrowed.
+        largest = max(2, *(len(x.shape) for x in head.reads))
         for i, x in enumerate(inputs):
             if x and len(x.shape) == largest and (narrow := self._before_widening(x)):
                 if narrow.shape != x.shape:
@@ -92,6 +111,8 @@ class _Joiner:
         while tail and tail.op == "reshape":
             tail = self._only_reader(tail.out)
         if not tail or not is_elementwise(tail) or tail.out in self._taken:
+            return None
+        if _widens(tail):  # The next op may read through it, and then needs the narrow result.
             return None
         fits = tail.out.shape == head.out.shape if tail is direct else tail.op == "cast"
         return tail if fits else None

@@ -18,7 +18,7 @@ from tenplug.plugin._dtypes import uint8
 from tenplug.plugin._errors import ShapeError
 from tenplug.runtime import _nodes
 from tenplug.runtime._claims import partition
-from tenplug.runtime._joins import join
+from tenplug.runtime._joins import join, parted
 from tenplug.runtime._nodes import CALL, OPS, PRODUCTS, fused, is_elementwise
 from tenplug.runtime._shadow import (
     Block,
@@ -125,9 +125,11 @@ class _Lowering:
     def _fused(self, node: Node) -> None:
         if self._offer(node):
             return
-        head, *rest = parts = list(node.body)
+        head, *rest = node.body
         if head.op in PRODUCTS and len(rest) > 1 and len(node.outputs) == 1:
             parts = [head, fused(rest, node.results)]
+        else:
+            parts = parted(node, self.graphs.joins)
         # These share one position, so until the last of them none may take another's memory.
         for part in parts:
             if part is parts[-1]:

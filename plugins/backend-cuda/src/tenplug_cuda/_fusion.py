@@ -72,8 +72,8 @@ def _joined(recipe: Recipe, nodes: Sequence[Node], views: Views) -> bool:
 
 
 def _addend(recipe: Recipe, head: Node, tail: Sequence[Node], views: Views) -> View | None:
-    """Return the whole tensor that `tail` adds to the first result of `head`, if that is all."""
-    others = [views[x] for x in tail[0].reads if x is not head.out]
+    """Return the whole input that `tail` adds to the first result of `head`, if that is all."""
+    others = [views[x] for x in tail[0].reads if x not in head.results]
     if [node.op for node in tail] != ["add"] or len(others) != 1:
         return None
     return others[0] if _is_whole(recipe, others[0], head.out) else None
