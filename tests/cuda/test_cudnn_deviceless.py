@@ -79,9 +79,9 @@ def problems_of(monkeypatch):
 
 @pytest.fixture
 def declined(playing, adapter):
-    """Return a function that gives the problems for which cuDNN has no engine."""
+    """Return a function that gives the problems for which cuDNN has no suitable engine."""
 
-    def plan(problems, architectures, *, build):
+    def plan(problems, architectures, *, build, tensor_cores=False):
         devices = {each: description(each).encode() for each in architectures}
         printed = playing(
             f"""
@@ -97,7 +97,8 @@ def declined(playing, adapter):
             for architecture, device in {devices}.items():
                 assert adapter.describe(cudnn, device, architecture, {build}) == 0
                 for problem in pickle.loads({pickle.dumps(problems)}):
-                    if not _native.plan_graph(0, problem):
+                    plan = _native.plan_graph(0, problem)
+                    if not plan or ({tensor_cores} and not adapter.on_tensor_cores()):
                         print(architecture, problem)
             """,
             LD_LIBRARY_PATH=None,
@@ -150,6 +151,27 @@ def test_each_architecture_has_an_engine_for_each_kind_of_convolution(problems_o
     for dtype in FLOATS:
         calls += convolutions(dtype, (2, 6, 9, 8), (4, 3, 3, 3), padding=1, deterministic=True)
     assert declined(problems_of(calls), DEVICES, build=False) == []
+
+
+def test_convolutions_with_an_epilogue_run_on_tensor_cores(monkeypatch, declined):
+    from tenplug_cuda import _cudnn_plans
+    from tenplug_cuda._cudnn_convolution import Fused, convolve
+    from tenplug_cuda._recipe import Recipe
+
+    problems = []
+    monkeypatch.setattr(_cudnn_plans, "_plan", lambda _, problem: problems.append(problem))
+    for call, *_ in (
+        convolutions(tp.bfloat16, (8, 64, 56, 56), (64, 64, 3, 3), stride=2, padding=1),
+        convolutions(tp.float32, (8, 64, 56, 56), (256, 64, 1, 1), tf32=True),
+        convolutions(tp.bfloat16, (32, 3, 224, 224), (64, 3, 7, 7), padding=3),
+    ):
+        x, weight, _ = call.inputs
+        recipe = Recipe(call._replace(inputs=(x, weight, spec(x.dtype, weight.shape[0]))))
+        for residual in None, recipe.outputs[0]:
+            convolve(recipe, Fused(residual, rearranged=True))
+    # The last has too few channels for an epilogue.
+    assert [len(problem.tensors) for problem in problems] == [4, 5, 4, 5, 3]
+    assert declined(problems[:-1], DEVICES, build=False, tensor_cores=True) == []
 
 
 def test_each_architecture_has_an_engine_for_each_kind_of_attention(problems_of, declined):

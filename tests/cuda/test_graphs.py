@@ -103,7 +103,16 @@ def test_a_convolution_with_an_epilogue_is_right_and_keeps_nan(
     tolerance = 1e-5 if dtype is tp.float32 else 2e-3
     np.testing.assert_allclose(compiled(x).double().numpy(), expected, tolerance, 8 * tolerance)
     # The weight is rearranged once. On a GPU, it is for cuDNN to say what it fuses.
-    assert "Kernels on cuda:0: 1," in compiled.explain(x) or not emulated
+    kernels = 1 + (activation is F.relu)
+    assert f"Kernels on cuda:0: {kernels}," in compiled.explain(x) or not emulated
+
+
+def test_a_constant_can_be_both_the_weight_and_the_residual_of_a_convolution():
+    def block(x):
+        return F.conv2d(x, weight, bias, padding=1) + weight
+
+    x, weight, bias = map(tp.random.normal, ((4, 4, 3, 3), (4, 4, 3, 3), (4,)))
+    np.testing.assert_allclose(tp.compile(block)(x).numpy(), block(x).numpy(), 1e-5, 1e-5)
 
 
 def trainer(compiled):

@@ -100,7 +100,6 @@ cudnn::Problem problem_from(py::handle x) {
           field<Sizes>(x, "stride"),
           field<Sizes>(x, "padding"),
           field<Sizes>(x, "dilation"),
-          field<bool>(x, "relu"),
           field<bool>(x, "causal"),
           field<bool>(x, "masked"),
           field<bool>(x, "padded")};

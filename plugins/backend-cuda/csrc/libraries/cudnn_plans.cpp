@@ -99,12 +99,11 @@ class Description {
 
  private:
   void convolution() {
-    const auto op = [](auto mode) { return fe::graph::Pointwise_attributes().set_mode(mode); };
+    const auto add = fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::ADD);
     Node result = graph_.conv_fprop(input(0), input(1), window<fe::graph::Conv_fprop_attributes>());
     for (size_t i = 3; i < problem_.tensors.size(); ++i) {
-      result = graph_.pointwise(result, input(i), op(fe::PointwiseMode_t::ADD));
+      result = graph_.pointwise(result, input(i), add);
     }
-    if (problem_.relu) result = graph_.pointwise(result, op(fe::PointwiseMode_t::RELU_FWD));
     output(2, result);
   }
 
@@ -206,7 +205,6 @@ class Engine final : public Plan {
       return false;
     }
     graph_->deselect_numeric_notes(forbidden_numerics(problem));
-    if (problem.relu) graph_->select_numeric_notes({fe::NumericalNote_t::STRICT_NAN_PROP});
     if (!problem.may_compile) {
       graph_->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
     }

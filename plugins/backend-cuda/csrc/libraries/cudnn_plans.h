@@ -37,7 +37,6 @@ struct Problem {
   bool may_compile;  // Whether an engine will do that compiles a kernel for this problem alone.
 
   std::vector<int64_t> stride, padding, dilation;
-  bool relu;  // Whether a convolution ends in one.
 
   // With `padded`, two int32 tensors say how many queries and keys of each batch item are real.
   bool causal, masked, padded;

@@ -13,19 +13,20 @@ from tenplug_cuda._recipe import Recipe, View
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 _CHANNELS_FIRST = (0, 1, 2, 3)
+_VECTOR_BYTES = 16
 
 
 class Fused(NamedTuple):
-    """What a graph knows of a forward convolution. cuDNN then adds the bias too.
+    """What a graph knows of a forward convolution. cuDNN may then add the bias too.
 
     Attributes:
-        residual: A tensor to add to the result, before any ReLU.
-        steady: Whether the weight seldom changes, so that the graph should keep it rearranged.
+        residual: A tensor to add to the result.
+        rearranged: Whether the graph should supply the weight as cuDNN reads it. That is for one
+            that seldom changes, and is no other operand too.
     """
 
     residual: View | None
-    relu: bool
-    steady: bool
+    rearranged: bool
 
 
 def convolution(call: Call) -> Prepared | None:
@@ -48,6 +49,11 @@ def convolve(recipe: Recipe, fused: Fused | None = None) -> bool:
     else:
         out = recipe.lay_out(out, order)
         weight, images = second, (first.shape, out.shape)
+    # cuDNN has no epilogue without a bias, and only slow ones for groups or ragged channels.
+    whole = math.gcd(*weight.shape[:2]) * out.dtype.itemsize % _VECTOR_BYTES == 0
+    adds = fused and bias and whole and call.attrs["groups"] == 1
+    if fused and fused.residual and not adds:
+        return False
 
     def fits(view: View) -> bool:
         return is_dense(view, order) and recipe.is_aligned(view)
@@ -56,25 +62,23 @@ def convolve(recipe: Recipe, fused: Fused | None = None) -> bool:
         # cuDNN tells a layout by all of its strides, those of axes of size 1 too.
         return view.dense(order) if fits(view) else copied(recipe, view, order)
 
-    if fused and fused.steady and second.at != first.at:
+    if fused and fused.rearranged:
         second = recipe.lay_out(second, order)
     result = out.dense(order) if fits(out) else recipe.temporary(out.dtype, out.shape, order)
     bias = [x.over((1, *x.shape, 1, 1), (0, *x.strides, 0, 0)) for x in bias]
-    addends = [*filter(None, [fused.residual]), *bias] if fused else []
+    addends = [*filter(None, [fused.residual]), *bias] if fused and adds else []
     views = [readable(first), readable(second), result, *map(readable, addends)]
-    relu = bool(fused and fused.relu)
     # A network has too many layers to compile an epilogue for each.
     settled = is_settled(call, (weight.shape, stride, padding, dilation), images)
     problem = problem_of(call, views)._replace(
-        may_compile=settled and not addends and not relu,
+        may_compile=settled and not addends,
         stride=stride,
         padding=padding,
         dilation=dilation,
-        relu=relu,
     )
     if not add_step(recipe, problem, views):
         return False
-    if bias and not fused:
+    if bias and not adds:
         _elementwise.apply(recipe, "Add", out, result, bias[0].stretched(out.shape))
     elif not fits(out):
         _elementwise.copy(recipe, result, out)

@@ -44,7 +44,6 @@ class Problem(NamedTuple):
     stride: Shape = ()
     padding: Shape = ()
     dilation: Shape = ()
-    relu: bool = False
     causal: bool = False
     masked: bool = False
     padded: bool = False

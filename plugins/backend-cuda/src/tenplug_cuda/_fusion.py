@@ -128,13 +128,18 @@ def _product(recipe: Recipe, nodes: Sequence[Node], views: Views) -> bool:
 
 
 def _convolution(recipe: Recipe, nodes: Sequence[Node], views: Views, steady: Set[Value]) -> bool:
-    """Add a convolution with any of a bias, a residual and a ReLU."""
+    """Add a convolution with its bias and any residual.
+
+    Of cuDNN's engines with a ReLU, only the slowest promises to keep NaN.
+    """
     head, tail = nodes[0], _tail_of(nodes, views)
-    if not tail or tail.activation not in (None, "relu"):
+    if not tail or tail.activation:
         return False
     if [x.shape for x in tail.addends] not in ([], [head.out.shape]):
         return False
     views[head.out] = views[nodes[-1].out]
     recipe.focus(head, views)
     residual = views[tail.addends[0]] if tail.addends else None
-    return convolve(recipe, Fused(residual, bool(tail.activation), head.inputs[1] in steady))
+    x, weight = head.inputs[:2]
+    rearranged = weight in steady and weight not in (x, *tail.addends)
+    return convolve(recipe, Fused(residual, rearranged))

@@ -8,7 +8,9 @@
 #include <cudnn_graph.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstring>
+#include <iterator>
 
 #define REAL(name) reinterpret_cast<decltype(&name)>(dlsym(cudnn, #name))
 
@@ -19,8 +21,25 @@ cudnnBackendDescriptor_t device;
 int architecture;
 bool builds;
 cudnnBackendDescriptor_t newest_plan;
+bool tensor_cores;  // Whether the newest plan's engine uses them.
+
+bool uses_tensor_cores(cudnnBackendDescriptor_t configuration) {
+  cudnnBackendDescriptor_t engine;
+  cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+  int64_t count = 0;
+  REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine);
+  const auto get = REAL(cudnnBackendGetAttribute);
+  get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count,
+      &engine);
+  get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::size(notes), &count,
+      notes);
+  REAL(cudnnBackendDestroyDescriptor)(engine);
+  return std::count(notes, notes + count, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+}
 
 }  // namespace
+
+extern "C" int on_tensor_cores() { return tensor_cores; }
 
 // Without `build`, a plan ends at the choice of its engine, which saves a second of compiling.
 extern "C" int describe(void* library, const char* json, int capability, bool build) {
@@ -57,6 +76,9 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeType_t type, int64_t length,
                                        const void* items) {
   if (type == CUDNN_TYPE_HANDLE) return CUDNN_STATUS_SUCCESS;
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
+    tensor_cores = uses_tensor_cores(*static_cast<const cudnnBackendDescriptor_t*>(items));
+  }
   const cudnnStatus_t status =
       REAL(cudnnBackendSetAttribute)(descriptor, name, type, length, items);
   if (status || name != CUDNN_ATTR_ENGINE_OPERATION_GRAPH) return status;

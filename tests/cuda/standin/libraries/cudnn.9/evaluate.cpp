@@ -109,7 +109,7 @@ class Run {
     }
   }
 
-  Array map(const Operation& operation, const std::vector<const Array*>& in) const {
+  static Array map(const Operation& operation, const std::vector<const Array*>& in) {
     const Descriptor& how =
         operation.descriptor->part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
     const auto mode = how.one<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
@@ -117,12 +117,6 @@ class Run {
     if (mode == CUDNN_POINTWISE_GEN_INDEX) {
       const auto axis = how.one<int64_t>(CUDNN_ATTR_POINTWISE_AXIS);
       for_each_index(result.shape, [&](const Index& i) { result[i] = i[axis]; });
-      return result;
-    }
-    if (mode == CUDNN_POINTWISE_RELU_FWD) {
-      const bool keeps_nan = engine_.has(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP);
-      result = *in[0];
-      for (double& x : result.values) x = x > 0 || (keeps_nan && x != x) ? x : 0;
       return result;
     }
     const Array &x = *in[0], &b = *in[in.size() > 1], &t = *in.back();

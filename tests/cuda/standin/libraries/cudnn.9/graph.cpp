@@ -90,8 +90,7 @@ std::vector<Engine> convolution_engines(const std::vector<Operation>& graph) {
                                  {{kTensorCore}, true},
                                  {{kTensorCore}, false},
                                  {{kUnordered}, false},
-                                 {{}, false},
-                                 {{CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP}, false}};
+                                 {{}, false}};
   // Only the gradients are summed with atomics.
   std::erase_if(engines, [&](const Engine& engine) {
     return operation.kind() == kForward && engine.has(kUnordered);
