@@ -121,7 +121,7 @@ def test_batch_norm(shape, layout, dtype):
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last", "transposed"])
 @pytest.mark.parametrize(
     ("queries", "keys", "width", "values"),
-    [(1, 70, 16, 16), (5, 3, 7, 9), (96, 96, 32, 32), (97, 130, 8, 17), (200, 101, 20, 4)],
+    [(1, 70, 16, 16), (5, 3, 7, 9), (144, 96, 32, 32), (145, 130, 8, 17), (200, 101, 20, 4)],
 )
 def test_attention(queries, keys, width, values, layout, dtype):
     sizes = (queries, width), (keys, width), (keys, values)
@@ -136,6 +136,22 @@ def test_attention(queries, keys, width, values, layout, dtype):
 
     for layer in (attend(), attend(causal=True), attend(seen), attend(seen[:, :1].copy())):
         check(layer, arrays, dtype, layout)
+
+
+@pytest.mark.parametrize("slope", [-0.2, 0, 0.2])
+def test_attention_over_several_windows_of_keys(slope, dtype):
+    sizes = 140, 1100, 1100
+    arrays = [normal(1, 2, size, 8, seed=seed) for seed, size in enumerate(sizes)]
+    row, key = np.arange(140)[:, None], np.arange(1100)
+    # The best key is in the first window or the last, and some rows see nothing of either.
+    hidden = np.where(row % 3 == 0, key < 700, (row % 3 == 1) & (key > 300))
+    mask = np.where(hidden, -np.inf, slope * (key - 550) / 8).astype(dtype)
+    for added in (mask, np.asfortranarray(mask)):
+
+        def attend(f, array, *x, added=added):
+            return f.scaled_dot_product_attention(*x, array(added).to(x[0].dtype))
+
+        check(attend, arrays, dtype)
 
 
 @pytest.mark.parametrize("queries", [1, 200])

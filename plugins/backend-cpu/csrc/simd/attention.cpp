@@ -2,16 +2,17 @@
 
 #include "runtime/memory.h"
 #include "runtime/pool.h"
-#include "simd/gemm.h"
+#include "simd/gemm_plan.h"
 #include "simd/loops.h"
 #include "simd/row.h"
 
 namespace tenplug::cpu {
 namespace {
 
-// Keys are packed again for each block of queries, which this many make negligible while their
-// scores against a thousand keys still fit a 512 kB cache.
-constexpr int64_t kQueryBlock = 96;
+// Keys are packed again for each block of queries, which up to this many make negligible.
+constexpr int64_t kQueryBlock = 144;
+// The forward pass takes so many scores at a time, which leaves half of a 512 kB cache to the rest.
+constexpr int64_t kMostScores = 48 << 10;
 
 // Fewer hidden keys than this are multiplied with the rest: cutting a product in two costs more.
 constexpr int64_t kShortestGap = 32;
@@ -30,6 +31,13 @@ struct Matrix {
 
   Matrix slice_columns(int64_t first, int64_t count) const {
     return transposed().slice(first, count).transposed();
+  }
+
+  void prefetch_row(int64_t i) const {
+    if (i >= rows || column_stride != 1) return;
+    for (int64_t j = 0; j < columns; j += kLineElements<T>) {
+      prefetch_far(reinterpret_cast<uintptr_t>(row(i) + j));
+    }
   }
 
   void clear() const {
@@ -70,35 +78,25 @@ struct Attention : AttentionLayouts {
     return heads() * queries() * keys() * per_score;
   }
 
-  template <class T>
-  int64_t score_stride() const {
-    return ceil_div(keys(), kLanes<T>) * kLanes<T>;
-  }
+  Cut query_blocks() const { return {queries(), ceil_div(queries(), kQueryBlock), kTileRows}; }
 
-  template <class T>
-  int64_t block_of_scores() const {
-    return std::min(kQueryBlock, queries()) * score_stride<T>();
-  }
+  // How many keys, from the first, the `queries` are not kept from by causality.
+  int64_t keys_for(Range queries) const { return causal ? std::min(keys(), queries.end) : keys(); }
 };
 
-// The runs of keys that some query of a block may see. There is always at least one.
+// The runs of `keys` that some query of a block may see.
 class VisibleKeys {
  public:
-  struct Run {
-    int64_t begin, end;
-
-    int64_t size() const { return end - begin; }
-  };
-
   template <class T>
-  VisibleKeys(const Matrix<T>& mask, int64_t keys) {
+  VisibleKeys(const Matrix<T>& mask, Range keys) {
     if (!mask.data || mask.column_stride != 1) {
-      add({0, keys});
+      add(keys);
       return;
     }
     constexpr T kHidden = -kInfinity<T>;
     const int64_t rows = mask.row_stride == 0 ? 1 : mask.rows;
-    for_vectors<T>(keys, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+    for_vectors<T>(keys.size(), [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+      j += keys.begin;
       // An entry of each column that lets its key through, if it has one.
       Vector<T> open = splat(kHidden);
       for (int64_t i = 0; i < rows; ++i) {
@@ -111,17 +109,18 @@ class VisibleKeys {
       while (open[high - 1] == kHidden) --high;
       add({j + low, j + high});
     });
-    if (count_ == 0) add({0, 1});
   }
 
-  const Run* begin() const { return runs_; }
-  const Run* end() const { return runs_ + count_; }
-  Run extent() const { return {runs_[0].begin, runs_[count_ - 1].end}; }
+  const Range* begin() const { return runs_; }
+  const Range* end() const { return runs_ + count_; }
+  Range extent() const {
+    return count_ ? Range{runs_[0].begin, runs_[count_ - 1].end} : Range{0, 0};
+  }
 
  private:
   static constexpr int kMostRuns = 16;
 
-  void add(Run run) {
+  void add(Range run) {
     if (count_ == kMostRuns || (count_ > 0 && run.begin - runs_[count_ - 1].end < kShortestGap)) {
       runs_[count_ - 1].end = run.end;
     } else {
@@ -129,12 +128,13 @@ class VisibleKeys {
     }
   }
 
-  Run runs_[kMostRuns];
+  Range runs_[kMostRuns];
   int count_ = 0;
 };
 
-// One block of one head's queries. Its scores leave out the keys that all of them are blind to at
-// either end, so column j stands for key `skipped + j`.
+// A block of one head's queries, and a window of its keys. The scores leave out the keys that all
+// the queries are blind to at either end, which may be all of them, so column j stands for key
+// `skipped + j`.
 template <class T>
 struct QueryBlock {
   int64_t first, rows;
@@ -144,12 +144,12 @@ struct QueryBlock {
   bool causal;
 
   // `inputs` are query, key, value and mask.
-  QueryBlock(const Attention& a, Operands inputs, int64_t head, int64_t first)
-      : first(first),
-        rows(std::min(kQueryBlock, a.queries() - first)),
+  QueryBlock(const Attention& a, Operands inputs, int64_t head, Range queries, Range window)
+      : first(queries.begin),
+        rows(queries.size()),
         query(head_of(a.query, inputs.at<T>(0), head).slice(first, rows)),
         mask(a.mask ? head_of(*a.mask, inputs.at<T>(3), head).slice(first, rows) : Matrix<T>()),
-        visible(mask, a.causal ? std::min(a.keys(), first + rows) : a.keys()),
+        visible(mask, window),
         skipped(visible.extent().begin),
         keys(visible.extent().size()),
         causal(a.causal) {
@@ -168,12 +168,12 @@ struct QueryBlock {
     }
   }
 
-  // out = weights @ by_key.
+  // out = weights @ by_key, or with `accumulate` +=.
   template <class Stored>
-  void mix(Matrix<T> weights, Matrix<Stored> by_key, Matrix<T> out) const {
+  void mix(Matrix<T> weights, Matrix<Stored> by_key, Matrix<T> out, bool accumulate = false) const {
     for (const auto& run : visible) {
       product(weights.slice_columns(run.begin - skipped, run.size()),
-              by_key.slice(run.begin, run.size()), out, /*accumulate=*/run.begin > skipped);
+              by_key.slice(run.begin, run.size()), out, accumulate || run.begin > skipped);
     }
   }
 
@@ -181,65 +181,126 @@ struct QueryBlock {
     return {memory.data(), rows, ceil_div(keys, kLanes<T>) * kLanes<T>, keys, 1};
   }
 
-  // Scales and masks the products of query `i`, and returns how many keys it sees. The row is
+  int64_t seen_by(int64_t i) const {
+    return causal ? std::clamp<int64_t>(first + i + 1 - skipped, 0, keys) : keys;
+  }
+
+  // Scales and masks the products of query `i`, and returns the largest but for NaN. The row is
   // padded with -inf up to a whole vector and with zeros beyond.
-  TENPLUG_INLINE int64_t finish_scores(const Matrix<T>& scores, int64_t i, T scale) const {
-    const int64_t seen = causal ? std::clamp<int64_t>(first + i + 1 - skipped, 0, keys) : keys;
-    T* row = scores.row(i);
-    const bool vector_mask = mask.data && mask.column_stride == 1;
-    for_vectors<T>(seen, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
-      Vector<T> score = lanes.load(row + j) * scale;
-      if (vector_mask) score += lanes.load(mask.row(i) + j);
-      kAllLanes.store(row + j, lanes.pad(score, -kInfinity<T>));
-    });
-    if (mask.data && !vector_mask) {
-      for (int64_t j = 0; j < seen; ++j) row[j] += mask.row(i)[j * mask.column_stride];
+  TENPLUG_INLINE T finish_scores(const Matrix<T>& scores, int64_t i, T scale) const {
+    const int64_t seen = seen_by(i);
+    T* const row = scores.row(i);
+    const T* const added = mask.data && mask.column_stride == 1 ? mask.row(i) : nullptr;
+    if (mask.data && !added) {
+      for (int64_t j = 0; j < seen; ++j) {
+        row[j] = row[j] * scale + mask.row(i)[j * mask.column_stride];
+      }
+      scale = 1;
     }
-    const int64_t padded = ceil_div(seen, kLanes<T>) * kLanes<T>;
-    std::fill(row + padded, row + scores.row_stride, T(0));
-    return padded;
+    const auto finish = [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+      Vector<T> score = kAllLanes.load(row + j) * scale;
+      if (added) score += lanes.load(added + j);
+      kAllLanes.store(row + j, lanes.pad(score, -kInfinity<T>));
+      return score;
+    };
+    const auto larger = [](Vector<T> a, Vector<T> b) { return b > a ? b : a; };
+    const Vector<T> peaks = combine_row<T, 2>(seen, -kInfinity<T>, finish, larger);
+    for (int64_t j = round_up(seen, kLanes<T>); j < scores.row_stride; j += kLanes<T>) {
+      kAllLanes.store(row + j, Vector<T>());
+    }
+    return fold(peaks, larger);
   }
 };
 
-// Turns a block's products into weights.
+// The softmax of a block of queries whose scores come a window at a time. Weights are relative to
+// the largest score so far, and when a larger one comes, what was made of the earlier ones shrinks.
 template <class T>
-__attribute__((noinline)) void normalise(const QueryBlock<T>& block, Matrix<T> weights, T scale,
-                                         T* logsumexp) {
-  // Each step runs over all rows before the next, so that their latencies overlap.
-  int64_t seen[kQueryBlock];
-  T peaks[kQueryBlock], totals[kQueryBlock];
-  for (int64_t i = 0; i < block.rows; ++i) {
-    seen[i] = block.finish_scores(weights, i, scale);
-    const T peak = peak_of_row(weights.row(i), seen[i]);
-    peaks[i] = peak == -kInfinity<T> ? 0 : peak;
+class RunningSoftmax {
+ public:
+  explicit RunningSoftmax(Matrix<T> out) : out_(out) {
+    std::fill_n(peaks_, out.rows, -kInfinity<T>);
+    std::fill_n(totals_, out.rows, T(0));
   }
-  for (int64_t i = 0; i < block.rows; ++i) {
-    totals[i] = exponentiate_row(weights.row(i), peaks[i], weights.row(i), seen[i]);
+
+  // Whether `out` holds anything yet.
+  bool started() const { return started_; }
+
+  // Turns a block's products into weights. Calls `meanwhile(i)` for each row.
+  template <class Meanwhile>
+  void weigh(const QueryBlock<T>& block, Matrix<T> weights, T scale, Meanwhile meanwhile) {
+    // Each step runs over all rows before the next, so that their latencies overlap.
+    for (int64_t i = 0; i < block.rows; ++i) {
+      const T peak = block.finish_scores(weights, i, scale);
+      if (!(peak > peaks_[i])) continue;
+      if (started_) {
+        const T shrink = std::exp(peaks_[i] - peak);
+        totals_[i] *= shrink;
+        scale_row(out_.row(i), shrink, out_.columns);
+      }
+      peaks_[i] = peak;
+    }
+    for (int64_t i = 0; i < block.rows; ++i) {
+      meanwhile(i);
+      T* const row = weights.row(i);
+      const T peak = peaks_[i] == -kInfinity<T> ? 0 : peaks_[i];
+      totals_[i] += exponentiate_row(row, peak, row, round_up(block.seen_by(i), kLanes<T>));
+    }
+    started_ = true;
   }
-  for_vectors<T>(block.rows, [&](int64_t i, auto lanes) {
-    const Vector<T> total = lanes.load(totals + i);
-    lanes.store(logsumexp + i,
-                total == 0 ? splat(kInfinity<T>) : lanes.load(peaks + i) + log(total));
-    lanes.store(totals + i, total == 0 ? total : 1 / total);
-  });
-  for (int64_t i = 0; i < block.rows; ++i) scale_row(weights.row(i), totals[i], seen[i]);
-}
+
+  __attribute__((noinline)) void finish(T* logsumexp) {
+    if (!started_) out_.clear();
+    for_vectors<T>(out_.rows, [&](int64_t i, auto lanes) {
+      const Vector<T> total = lanes.load(totals_ + i);
+      lanes.store(logsumexp + i,
+                  total == 0 ? splat(kInfinity<T>) : lanes.load(peaks_ + i) + log(total));
+      lanes.store(totals_ + i, total == 0 ? total : 1 / total);
+    });
+    for (int64_t i = 0; i < out_.rows; ++i) scale_row(out_.row(i), totals_[i], out_.columns);
+  }
+
+ private:
+  Matrix<T> out_;
+  T peaks_[kQueryBlock], totals_[kQueryBlock];
+  bool started_ = false;
+};
 
 template <class Stored, class T = Computed<Stored>>
 void forward(const Attention& a, Operands args) {
-  enum { kKey = 1, kValue, kScale = 4, kOut, kLogsumexp };
+  enum { kQuery, kKey, kValue, kScale = 4, kOut, kLogsumexp };
   const T scale = args.scalar(kScale);
-  const int64_t blocks = ceil_div(a.queries(), kQueryBlock);
-  parallel(a.heads() * blocks, threads_for(a.work()), [&](Tasks& tasks) {
-    const Temporary<T> memory(a.block_of_scores<T>());
+  const Cut blocks = a.query_blocks();
+  const int64_t rows = blocks[0].size();
+  parallel(a.heads() * blocks.pieces, threads_for(a.work()), [&](Tasks& tasks) {
+    const Temporary<T> memory(std::min(rows * a.keys(), kMostScores) + rows * kTileColumns<T>);
     for (int64_t task; tasks.next(task);) {
-      const int64_t head = task / blocks;
-      const QueryBlock<T> block(a, args, head, task % blocks * kQueryBlock);
-      const Matrix<T> weights = block.scores_in(memory);
-      const Matrix<T> out = head_of(a.out, args.at<T>(kOut), head).slice(block.first, block.rows);
-      block.score(block.query, head_of(a.key, args.at<Stored>(kKey), head), weights);
-      normalise(block, weights, scale, args.at<T>(kLogsumexp) + head * a.queries() + block.first);
-      block.mix(weights, head_of(a.value, args.at<Stored>(kValue), head), out);
+      const int64_t head = task / blocks.pieces, next = std::min(head + 1, a.heads() - 1);
+      const Range queries = blocks[task % blocks.pieces];
+      const Matrix<Stored> key = head_of(a.key, args.at<Stored>(kKey), head);
+      const Matrix<Stored> value = head_of(a.value, args.at<Stored>(kValue), head);
+      const Matrix<T> out =
+          head_of(a.out, args.at<T>(kOut), head).slice(queries.begin, queries.size());
+      const Matrix<Stored> next_key = head_of(a.key, args.at<Stored>(kKey), next);
+      const Matrix<T> next_query = head_of(a.query, args.at<T>(kQuery), next);
+      // A short head is done before the processor's prefetcher has found its rows.
+      const auto fetch = [&](int64_t i) {
+        if (blocks.pieces > 1) return;
+        value.prefetch_row(i), out.prefetch_row(i);
+        next_query.prefetch_row(i), next_key.prefetch_row(i);
+      };
+      const int64_t keys = a.keys_for(queries);
+      const Cut windows(keys, ceil_div(rows * keys, kMostScores), kTileColumns<T>);
+      RunningSoftmax<T> softmax(out);
+      for (int64_t i = 0; i < windows.pieces; ++i) {
+        const QueryBlock<T> block(a, args, head, queries, windows[i]);
+        if (block.keys == 0) continue;
+        const Matrix<T> weights = block.scores_in(memory);
+        const bool accumulate = softmax.started();
+        block.score(block.query, key, weights);
+        softmax.weigh(block, weights, scale, fetch);
+        block.mix(weights, value, out, accumulate);
+      }
+      softmax.finish(args.at<T>(kLogsumexp) + head * a.queries() + queries.begin);
     }
   });
 }
@@ -267,18 +328,28 @@ void backward(const AttentionBackward& a, Operands args) {
     kGradValue
   };
   const T scale = args.scalar(kScale);
+  const Cut blocks = a.query_blocks();
+  const int64_t scores = blocks[0].size() * round_up(a.keys(), kLanes<T>);
   parallel(a.heads(), threads_for(2 * a.work()), [&](Tasks& tasks) {
-    const Temporary<T> weight_memory(a.block_of_scores<T>()), slope_memory(a.block_of_scores<T>());
+    const Temporary<T> weight_memory(scores), slope_memory(scores);
     for (int64_t head; tasks.next(head);) {
       const Matrix<T> key = head_of(a.key, args.at<T>(kKey), head);
       const Matrix<T> value = head_of(a.value, args.at<T>(kValue), head);
       const Matrix<T> grad_key = head_of(a.grad_key, args.at<T>(kGradKey), head);
       const Matrix<T> grad_value = head_of(a.grad_value, args.at<T>(kGradValue), head);
-      for (int64_t first = 0; first < a.queries(); first += kQueryBlock) {
-        const QueryBlock<T> block(a, {args.addresses + kQuery}, head, first);
+      for (int64_t index = 0; index < blocks.pieces; ++index) {
+        const int64_t first = blocks[index].begin;
+        const QueryBlock<T> block(a, {args.addresses + kQuery}, head, blocks[index],
+                                  {0, a.keys_for(blocks[index])});
+        const bool accumulate = first > 0 || block.keys < a.keys();
+        if (first == 0 && accumulate) grad_key.clear(), grad_value.clear();
         const auto rows_of = [&](const Layout& layout, int operand) {
           return head_of(layout, args.at<T>(operand), head).slice(first, block.rows);
         };
+        if (block.keys == 0) {
+          rows_of(a.grad_query, kGradQuery).clear();
+          continue;
+        }
         const Matrix<T> grad = rows_of(a.grad, kGrad), out = rows_of(a.out, kOut);
         const Matrix<T> weights = block.scores_in(weight_memory),
                         slopes = block.scores_in(slope_memory);
@@ -286,16 +357,24 @@ void backward(const AttentionBackward& a, Operands args) {
         block.score(block.query, key, weights);
         block.score(grad, value, slopes);
 
+        // Each step runs over all rows before the next, so that their latencies overlap.
+        T shares[kQueryBlock], means[kQueryBlock];
         for (int64_t i = 0; i < block.rows; ++i) {
-          const int64_t padded = block.finish_scores(weights, i, scale);
-          const int64_t seen = std::min(padded, block.keys);
-          const T mean = sum_row<T>(out.columns, [&](int64_t j, auto lanes) {
+          block.finish_scores(weights, i, scale);
+          means[i] = sum_row<T>(out.columns, [&](int64_t j, auto lanes) {
             return lanes.load(grad.row(i) + j) * lanes.load(out.row(i) + j);
           });
-          T *weight = weights.row(i), *slope = slopes.row(i);
-          const T total = exponentiate_row(weight, logsumexp[i], weight, padded);
-          const T share = total == 0 ? 0 : 1 / total;
-          for_vectors<T>(seen, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
+        }
+        for (int64_t i = 0; i < block.rows; ++i) {
+          const int64_t padded = round_up(block.seen_by(i), kLanes<T>);
+          const T total = exponentiate_row(weights.row(i), logsumexp[i], weights.row(i), padded);
+          shares[i] = total == 0 ? 0 : 1 / total;
+        }
+        for (int64_t i = 0; i < block.rows; ++i) {
+          T *const weight = weights.row(i), *const slope = slopes.row(i);
+          const int64_t seen = std::min(round_up(block.seen_by(i), kLanes<T>), block.keys);
+          for_vectors<T>(seen, [&, share = shares[i], mean = means[i]](
+                                   int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
             const Vector<T> w = kAllLanes.load(weight + j) * share;
             kAllLanes.store(weight + j, w);
             kAllLanes.store(slope + j, w * (lanes.load(slope + j) - mean) * scale);
@@ -303,8 +382,6 @@ void backward(const AttentionBackward& a, Operands args) {
           std::fill(slope + seen, slope + block.keys, T(0));
         }
 
-        const bool accumulate = first > 0 || block.keys < a.keys();
-        if (first == 0 && accumulate) grad_key.clear(), grad_value.clear();
         block.mix(slopes, key, rows_of(a.grad_query, kGradQuery));
         product(slopes.transposed(), block.query, grad_key.slice(block.skipped, block.keys),
                 accumulate);
