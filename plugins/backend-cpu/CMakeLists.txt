@@ -78,6 +78,9 @@ set_source_files_properties(csrc/simd/accumulator.cpp PROPERTIES COMPILE_OPTIONS
 # Their hot loops are unrolled by hand, so -O3 would only make the rest larger.
 set_source_files_properties(csrc/simd/depthwise.cpp csrc/simd/winograd.cpp
   csrc/simd/winograd_gradient.cpp csrc/simd/winograd_tiles.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# These unroll what matters themselves. More would add half to their size, and no speed.
+set_source_files_properties(csrc/simd/gemm.cpp csrc/simd/attention.cpp PROPERTIES
+  COMPILE_OPTIONS -O2)
 foreach(isa IN LISTS TENPLUG_ISAS)
   if(NOT isa IN_LIST all_isas)
     message(FATAL_ERROR "TENPLUG_ISAS: ${isa} is not one of ${all_isas}.")

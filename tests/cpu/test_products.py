@@ -41,6 +41,7 @@ def test_every_size_of_register_tile(dtype):
         pytest.param(5, 403, 4200, id="sweep of several pieces"),
         pytest.param(14, 135, 1030, id="shallow blocks of a wide matrix"),
         pytest.param(301, 270, 37, id="bands of rows"),
+        pytest.param(700, 260, 20, id="several bands for each thread"),
         pytest.param(97, 1024, 70, id="one depth block"),
         pytest.param(49, 1025, 150, id="two depth blocks"),
         pytest.param(70, 2049, 33, id="depth in parts"),

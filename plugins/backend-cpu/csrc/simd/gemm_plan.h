@@ -22,6 +22,8 @@ inline constexpr int64_t kFewRows = 12;
 inline constexpr int64_t kWidestUnswept = 4;
 // Up to this many rows, A stays in a core's cache, and it is B that has to be fetched in time.
 inline constexpr int64_t kMostResidentRows = 256;
+// So many rows make packing B again for them cost about 3% (AVX2 on Zen 3).
+inline constexpr int64_t kBandRows = 336;
 // A is packed when its terms are further apart than this, and would collide in the L1 cache.
 // Unpacked, a transposed 1024 x 1024 loses a fifth with AVX2 on Zen 4.
 inline constexpr int64_t kWidestUnpackedStep = 256;  // Bytes.
@@ -30,10 +32,9 @@ inline constexpr int64_t kSmallResult = 1 << 16;
 inline constexpr int64_t kMostPartialSums = 1 << 20;
 inline constexpr int64_t kMostParts = 64;
 
-// A product of a few rows waits for memory. A core reads that fastest as several long runs side by
-// side, left to its own prefetcher: 36 GB/s on two cores of Zen 3, against 29 for one run, and 22
-// for short runs that are prefetched by hand.
-inline constexpr int kStreams = 4;
+// A product of a few rows waits for memory, which a core reads fastest as several long runs side by
+// side: 36 GB/s on two cores of Zen 3, against 29 for one run and 22 for runs of a kilobyte. So
+// tasks are large.
 inline constexpr int64_t kStreamedPerTask = 256 << 10;  // Bytes.
 
 inline int64_t packed_bytes() {
@@ -138,6 +139,8 @@ struct Plan {
     // Threads that divide the rows each pack all of B, and those that divide the columns each read
     // all of A. Rows have the advantage that other kernels divide C in the same way.
     if (p.rows() >= p.columns()) bands = std::min(sharers, ceil_div(p.rows(), kRowBlock));
+    // A deep product goes over its band of C again and again, and its tasks are whole bands.
+    if (depth_block < parts.piece) bands = round_up(std::max(p.rows() / kBandRows, bands), bands);
     columns = Cut(p.columns(), round_up(column_blocks, ceil_div(sharers, bands)), kTileColumns<T>);
 
     int64_t row_blocks = threads / std::gcd(threads, products * columns.pieces);
@@ -146,7 +149,8 @@ struct Plan {
       const int64_t row_work = (depth_block / kMultiplyAddsPerWork + 1) * columns.piece;
       row_blocks = ceil_div(p.rows(), round_up(ceil_div(kWorkPerThread, row_work), kRowBlock));
     }
-    rows = Cut(p.rows(), row_blocks, pack_a ? std::lcm(kTileRows, kLanes<T>) : kTileRows);
+    rows = Cut(p.rows(), std::max(row_blocks, bands),
+               pack_a ? std::lcm(kTileRows, kLanes<T>) : kTileRows);
     rows.pieces = round_up(rows.pieces, bands);
   }
 

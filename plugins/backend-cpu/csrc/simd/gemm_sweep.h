@@ -7,6 +7,9 @@
 
 namespace tenplug::cpu {
 
+// Rows of B that are read side by side.
+inline constexpr int kStreams = 4;
+
 template <class T>
 bool suits_sweep(const Product& p) {
   return p.b_has_rows() && p.rows() <= kFewRows && p.a_depth.regular() &&
