@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <mutex>
+#include <vector>
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -15,8 +17,6 @@ namespace {
 constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kLargestCache = size_t{1} << 30;
-
-constexpr size_t kArenaBytes = kHugePage;
 
 #ifdef TENPLUG_ADDRESS_SANITIZER
 constexpr size_t kSmallestMapping = SIZE_MAX;  // It guards only what comes from malloc.
@@ -48,18 +48,57 @@ size_t cache_limit() {
   return std::min(installed / 8, kLargestCache);
 }
 
-struct Arena {
-  char* base = nullptr;
-  size_t used = 0;
+// Packed operands must lie in a huge page: in small ones they collide in the L2 cache, and a
+// product loses up to a fifth (Zen 3). But most threads need far less, so two share one page.
+class HalfPages {
+ public:
+  static constexpr size_t kBytes = kHugePage / 2;
 
-  ~Arena() {
-    if (base) HostMemory::release(base, kArenaBytes);
+  static char* take() {
+    std::lock_guard lock(allocator().mutex());  // The one that is held across `fork`.
+    std::vector<char*>& halves = unused();
+    if (halves.empty()) {
+      halves.reserve(halves.capacity() + 2);  // So that `give_back` never allocates.
+      char* page = static_cast<char*>(HostMemory::acquire(kHugePage));
+      if (!page) return nullptr;
+      halves.insert(halves.end(), {page + kBytes, page});
+    }
+    char* half = halves.back();
+    halves.pop_back();
+    return half;
+  }
+
+  static void give_back(char* half) {
+    std::lock_guard lock(allocator().mutex());
+    unused().push_back(half);
+  }
+
+ private:
+  static std::vector<char*>& unused() {
+    static auto* const halves = new std::vector<char*>;
+    return *halves;
   }
 };
 
-thread_local Arena arena;
-
 }  // namespace
+
+struct ScopedMemory::Arena {
+  const size_t size;
+  char* base = nullptr;
+  size_t used = 0;
+
+  bool shares_a_page() const { return size == HalfPages::kBytes; }
+
+  void open() {
+    base = shares_a_page() ? HalfPages::take() : static_cast<char*>(HostMemory::acquire(size));
+    if (!base) throw OutOfMemory(size, allocator().stats());
+    HostMemory::guard(base, 0, size);
+  }
+
+  ~Arena() {
+    if (base) shares_a_page() ? HalfPages::give_back(base) : HostMemory::release(base, size);
+  }
+};
 
 void* HostMemory::acquire(size_t bytes) {
   return bytes < kSmallestMapping ? std::aligned_alloc(kCacheLine, bytes) : map_huge_pages(bytes);
@@ -86,21 +125,19 @@ void empty_cache() {
 }
 
 ScopedMemory::ScopedMemory(size_t bytes) {
-  Arena& mine = arena;
+  thread_local Arena arenas[] = {{HalfPages::kBytes}, {kHugePage}};
   const size_t padded = round_up(bytes, kCacheLine);
-  if (padded >= kArenaBytes - mine.used) {
-    block_ = allocator().allocate(bytes);
-    data_ = block_->data();
+  for (Arena& arena : arenas) {
+    if (padded >= arena.size - arena.used) continue;
+    if (!arena.base) arena.open();
+    arena_ = &arena;
+    data_ = arena.base + arena.used;
+    arena.used += padded;
+    HostMemory::guard(data_, bytes, padded);
     return;
   }
-  if (!mine.base) {
-    mine.base = static_cast<char*>(HostMemory::acquire(kArenaBytes));
-    if (!mine.base) throw OutOfMemory(kArenaBytes, allocator().stats());
-    HostMemory::guard(mine.base, 0, kArenaBytes);
-  }
-  data_ = mine.base + mine.used;
-  mine.used += padded;
-  HostMemory::guard(data_, bytes, padded);
+  block_ = allocator().allocate(bytes);
+  data_ = block_->data();
 }
 
 ScopedMemory::~ScopedMemory() {
@@ -108,9 +145,8 @@ ScopedMemory::~ScopedMemory() {
     block_->release();
     return;
   }
-  Arena& mine = arena;
-  HostMemory::guard(data_, 0, mine.base + mine.used - data_);
-  mine.used = data_ - mine.base;
+  HostMemory::guard(data_, 0, arena_->base + arena_->used - data_);
+  arena_->used = data_ - arena_->base;
 }
 
 }  // namespace tenplug::cpu

@@ -42,8 +42,8 @@ Allocator& allocator();
 // Gives the cache back to the system, through the C library's own free lists too.
 void empty_cache();
 
-// Uninitialised memory for the length of a scope. Small requests are stacked in an arena of the
-// thread, which stays in that core's cache from one kernel to the next.
+// Uninitialised memory for the length of a scope. Small requests are stacked in arenas of the
+// thread, which stay in that core's cache from one kernel to the next.
 class ScopedMemory {
  public:
   explicit ScopedMemory(size_t bytes);
@@ -53,7 +53,10 @@ class ScopedMemory {
   char* bytes() const { return data_; }
 
  private:
+  struct Arena;
+
   char* data_;
+  Arena* arena_ = nullptr;
   Block* block_ = nullptr;
 };
 
