@@ -94,6 +94,26 @@ def test_a_wide_pool_wakes_from_sleep_and_keeps_its_affinity(python):
     assert python(script) == "True 1"
 
 
+@linux_only
+def test_workers_that_lose_their_cores_finish_and_keep_their_affinity(python):
+    script = """
+        import subprocess, sys
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        tp.set_num_threads(4)
+        x = tp.ones((400, 400))
+        spin = f"import os\\nwhile os.getppid() == {os.getpid()}: pass"
+        with subprocess.Popen([sys.executable, "-S", "-c", spin]) as busy:
+            totals = {(x @ x).sum(0).max().item() for _ in range(100)}
+            busy.kill()
+        time.sleep(0.1)
+        tasks = [f"/proc/self/task/{name}" for name in os.listdir("/proc/self/task")]
+        pool = [task for task in tasks if open(f"{task}/comm").read() == "tenplug-pool\\n"]
+        masks = [os.sched_getaffinity(int(os.path.basename(task))) for task in pool]
+        print(totals, masks == [os.sched_getaffinity(0)] * 3)
+    """
+    assert python(script) == "{160000.0} True"
+
+
 def test_many_callers_share_the_pool():
     def work(seed):
         array = whole(200, 200, seed=seed)

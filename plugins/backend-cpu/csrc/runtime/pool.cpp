@@ -6,8 +6,10 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "runtime/cores.h"
@@ -19,7 +21,11 @@ namespace {
 // Long enough to span the interpreter's work between two ops of a training step, so that no op
 // waits for the system to wake a thread.
 constexpr std::chrono::microseconds kSpinTime{400};
+constexpr std::chrono::microseconds kUnyieldingTime = kSpinTime / 2;
 constexpr int kSpinsPerClockRead = 128;
+
+// How often a spinning thread looks whether it should give way to another.
+constexpr std::chrono::microseconds kPatience{25};
 
 // A move to another core takes some tens of microseconds, and the system may undo it.
 constexpr std::chrono::milliseconds kTimeBetweenMoves{2};
@@ -39,17 +45,15 @@ void relax() {
 #endif
 }
 
-// Returns whether `ready` came true within kSpinTime.
+// Returns whether `ready` came true within `time`.
 template <class Ready>
-bool spin_until(const Ready& ready) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+bool spin_until(const Ready& ready, std::chrono::microseconds time) {
+  const auto deadline = std::chrono::steady_clock::now() + time;
   do {
     for (int i = 0; i < kSpinsPerClockRead; ++i) {
       if (ready()) return true;
       relax();
     }
-    // The thread that we wait for may be waiting for this very core.
-    std::this_thread::yield();
   } while (std::chrono::steady_clock::now() < deadline);
   return false;
 }
@@ -88,12 +92,13 @@ class alignas(64) Worker {
 
   void withdraw_or_await() {
     State offered = kOffered;
-    if (!state_.compare_exchange_strong(offered, kIdle)) await(kIdle);
+    if (!state_.compare_exchange_strong(offered, kIdle)) await_idle();
   }
 
   [[noreturn]] void serve(int thread) {
+    placement_.follow_this_thread();
     for (;;) {
-      if (!spin_until([&] { return state_ == kOffered; })) sleep_once_unless(kOffered);
+      await_offer();
       step_aside();
       State offered = kOffered;
       if (!state_.compare_exchange_strong(offered, kWorking)) continue;
@@ -114,26 +119,55 @@ class alignas(64) Worker {
     const auto now = std::chrono::steady_clock::now();
     if (now < next_move_) return;
     next_move_ = now + kTimeBetweenMoves;
-    leave_core(core);
+    placement_.move_off(core);
   }
 
-  void await(State state) {
-    if (spin_until([&] { return state_ == state; })) return;
-    while (state_ != state) sleep_once_unless(state);
+  // To yield is to give another process a whole time slice, so it is left for when the caller may
+  // be waiting for this very core, or has been away for longer than most gaps between two ops.
+  void await_offer() {
+    const auto offered = [&] { return state_ == kOffered; };
+    for (int round = 0; round < kSpinTime / kPatience; ++round) {
+      const bool in_the_way = current_core() == callers_core.load(std::memory_order_relaxed);
+      if (in_the_way || round >= kUnyieldingTime / kPatience) std::this_thread::yield();
+      if (spin_until(offered, kPatience)) return;
+    }
+    sleep_once_unless(kOffered);
+  }
+
+  // A worker that loses its core to another process in mid-task would hold everyone up for the
+  // milliseconds of a time slice. The caller has nothing left to do, so it lends its own core.
+  void await_idle() {
+    const auto idle = [&] { return state_ == kIdle; };
+    if (spin_until(idle, kPatience)) return;
+    int64_t before = placement_.time_run();
+    for (int round = 1; !idle(); ++round) {
+      if (round < kSpinTime / kPatience) {
+        if (spin_until(idle, kPatience)) return;
+      } else {
+        sleep_once_unless(kIdle, kSpinTime);
+      }
+      const int64_t now = placement_.time_run();
+      if (now >= 0 && now == std::exchange(before, now)) break;
+    }
+    if (idle()) return;
+    placement_.move_to(current_core());
+    while (!idle()) sleep_once_unless(kIdle);
+    placement_.move_off(current_core());
   }
 
   // Returns after any wake-up, so that a worker that woke too late for one offer is spinning when
   // the next one comes.
-  void sleep_once_unless(State state) {
+  void sleep_once_unless(State state, std::optional<std::chrono::microseconds> longest = {}) {
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    if (state_ != state) changed_.wait(lock);
+    if (state_ != state) longest ? void(changed_.wait_for(lock, *longest)) : changed_.wait(lock);
     --sleepers_;
   }
 
   std::atomic<State> state_ = kIdle;
   std::atomic<int> sleepers_ = 0;
   Job* job_ = nullptr;
+  Placement placement_;
   std::chrono::steady_clock::time_point next_move_;
   std::mutex mutex_;
   std::condition_variable changed_;
