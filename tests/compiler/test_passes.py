@@ -7,10 +7,10 @@ import tenplug.nn.functional as F
 from tenplug.compiler._tracer import Tracer
 from tenplug.compiler.passes.batch_norms import fold_batch_norms
 from tenplug.compiler.passes.chains import MAX_INPUTS, fuse_chains
+from tenplug.compiler.passes.concats import permute_before_concats
 from tenplug.compiler.passes.constants import fold_constants
 from tenplug.compiler.passes.dead import remove_dead
 from tenplug.compiler.passes.epilogues import fuse_epilogues
-from tenplug.compiler.passes.pieces import join_pieces
 from tenplug.compiler.passes.repeats import remove_repeats
 from tenplug.compiler.passes.reshapes import sink_reshapes
 from tenplug.runtime._nodes import evaluate, steady
@@ -149,33 +149,13 @@ def test_dividing_a_layer_by_zero_gives_infinities():
     assert divided(tp.asarray([[1.0, -3.0]])).tolist() == [[-float("inf"), -2]]
 
 
-@pytest.mark.parametrize(
-    ("picks", "ops"),
-    [
-        ([0, 2, 1], "write write write"),
-        ([slice(1, 3), 0], "write write"),
-        ([0, 2], "write write"),
-        ([slice(0, 2), 1], "write write add"),
-        ([0, (slice(None), 1)], "write write add"),
-    ],
-    ids=["all", "slices", "a gap", "an overlap", "two axes"],
-)
-def test_padded_pieces_are_written_to_one_tensor(after, picks, ops):
-    def work(*pieces):
-        padded = [tp.zeros((3, 3)) for _ in pieces]
-        for whole, pick, piece in zip(padded, picks, pieces, strict=True):
-            whole[pick] = piece
-        return [sum(padded[1:], padded[0])]
+def test_parts_are_permuted_if_their_concat_is_only_permuted_and_reshaped(after):
+    def work(x, y):
+        read_once, read_twice = tp.concat([x, y], axis=1), tp.concat([y, x], axis=1)
+        return [read_once.permute(1, 2, 0).flatten(), read_twice.mT.flatten(), read_twice]
 
-    pieces = [normal(3, 3)[pick].clone() for pick in picks]
-    assert after(join_pieces, work, *pieces).replace("copy ", "").removeprefix("empty ") == ops
+    def step(graph):
+        return permute_before_concats(remove_dead(fold_constants(graph)))
 
-
-def test_the_gradient_of_unbound_heads_needs_no_sums(agree):
-    def gradient(x):
-        query, key, value = x.permute(1, 0, 2).unbind()
-        return tp.autograd.grad((query * key * value).sum(), [x])
-
-    x, compiled = normal(4, 3, 5).requires_grad_(), tp.compile(gradient)
-    agree(compiled(x), gradient(x))
-    assert "add" not in compiled.explain(x).partition("After the passes")[2].split("Kernels")[0]
+    ops = after(step, work, normal(2, 3, 4), normal(2, 5, 4))
+    assert ops == "concat permute permute concat permute reshape reshape"

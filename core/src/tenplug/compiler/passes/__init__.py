@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tenplug.compiler.passes.batch_norms import fold_batch_norms
 from tenplug.compiler.passes.chains import fuse_chains
+from tenplug.compiler.passes.concats import permute_before_concats
 from tenplug.compiler.passes.constants import fold_constants
 from tenplug.compiler.passes.dead import remove_dead
 from tenplug.compiler.passes.epilogues import fuse_epilogues
-from tenplug.compiler.passes.pieces import join_pieces
 from tenplug.compiler.passes.repeats import remove_repeats
 from tenplug.compiler.passes.reshapes import sink_reshapes
 from tenplug.plugin import Graph
@@ -17,7 +17,7 @@ SIMPLIFYING = (
     remove_repeats,
     remove_dead,
     fold_batch_norms,
-    join_pieces,
+    permute_before_concats,
     sink_reshapes,
     fold_constants,
     remove_dead,
