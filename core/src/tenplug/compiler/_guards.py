@@ -22,9 +22,12 @@ class Guard:
         tensor: The tensor whose state it is, if it is one's.
         member: Whether it is a Module's member or a tensor's memory, which seldom come back.
         parts: Live views of a container, if its state is their items, one after another.
+        entry: The arguments for which `dict.get` returns the state, if there are such.
     """
 
-    __slots__ = ("expected", "member", "parts", "path", "read", "restore", "tensor", "tolerates")
+    __slots__ = (
+        *("entry", "expected", "member", "parts", "path", "read", "restore", "tensor", "tolerates"),
+    )
 
     def __init__(
         self,
@@ -36,9 +39,11 @@ class Guard:
         tensor: Tensor | None = None,
         member: bool = False,
         parts: Sequence[Collection[Any]] = (),
+        entry: tuple[dict[str, Any], str, Any] | None = None,
     ) -> None:
         self.path, self.read, self.restore, self.tolerates = path, read, restore, tolerates
-        self.tensor, self.member, self.parts, self.expected = tensor, member, parts, read()
+        self.tensor, self.member, self.parts, self.entry = tensor, member, parts, entry
+        self.expected = read()
 
     def holds(self) -> bool:
         if _same(self.expected, self.read()):
@@ -70,11 +75,20 @@ class Guards:
         self._lengths = list(map(len, self._parts))
         self._items = list(itertools.chain.from_iterable(self._parts))
 
-        others = (guard for guard in guards if guard.tensor is None and not guard.parts)
+        # A large model has thousands, and leaves them out of the cache. Columns take fewest lines.
+        self._of_entries = [guard for guard in guards if guard.entry]
+        self._entries = list(zip(*(guard.entry for guard in guards if guard.entry), strict=True))
+        self._values = [guard.expected for guard in self._of_entries]
+
+        others = (each for each in guards if each.tensor is None and not (each.parts or each.entry))
         self._others = [(guard.read, guard.expected, guard) for guard in others]
 
     def broken(self) -> Guard | None:
         """Return a guard that no longer holds."""
+        if self._entries and any(map(operator.is_not, map(dict.get, *self._entries), self._values)):
+            for guard, value in zip(self._of_entries, self._values, strict=True):
+                if guard.read() is not value and not guard.holds():
+                    return guard
         for read, expected, guard in self._others:
             if read() is not expected and not guard.holds():
                 return guard

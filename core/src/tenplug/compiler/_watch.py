@@ -213,7 +213,9 @@ class Watch:
         """Guard one entry of a namespace."""
         if own := self._first((id(space), key), space, route):
             restore = partial(_restore_entry, space, key) if isinstance(space, dict) else None
-            self._add(Guard(path, partial(space.get, key, default), restore, member=member), own)
+            entry = (space, key, default) if type(space) is dict else None
+            read = partial(space.get, key, default)
+            self._add(Guard(path, read, restore, member=member, entry=entry), own)
 
     def _drain(self) -> None:
         while self._queue:
