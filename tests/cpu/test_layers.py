@@ -48,6 +48,7 @@ def check(layer, arrays, dtype, layout="contiguous", *, exact=False):
         ((2, 4, 13, 14), (6, 4, 2, 4), {"stride": (4, 4), "dilation": (3, 2), "padding": (0, 1)}),
         ((2, 3, 2, 2), (4, 3, 3, 3), {"stride": 5, "padding": 2}),
         ((1, 20, 3, 3), (9, 20, 3, 3), {}),
+        ((1, 5, 5, 4), (270, 5, 3, 2), {}),
         ((2, 6, 8, 8), (9, 2, 3, 3), {"groups": 3, "padding": 1, "stride": 2}),
         ((2, 6, 8, 8), (4, 3, 1, 1), {"groups": 2}),
         ((2, 3, 8, 8), (6, 1, 3, 3), {"groups": 3}),

@@ -12,8 +12,7 @@ inline constexpr int kStreams = 4;
 
 template <class T>
 bool suits_sweep(const Product& p) {
-  return p.b_has_rows() && p.rows() <= kFewRows && p.a_depth.regular() &&
-         p.columns() > kWidestUnswept * kTileColumns<T>;
+  return p.b_has_rows() && p.rows() <= kFewRows && p.columns() > kWidestUnswept * kTileColumns<T>;
 }
 
 // Threads divide the depth rather than the columns where they can, which keeps their streams long.
@@ -71,15 +70,17 @@ class Sweeper {
   }
 
  private:
-  void sweep(const Matrices<T, B>& m, Range depth, Range columns) const {
+  void sweep(Matrices<T, B> m, Range depth, Range columns) {
+    p_.a_depth.tabulate(depth.begin, depth.size(), a_depth_);
+    m.b += depth.begin * p_.b_depth.stride();
     const int64_t rows = p_.rows(), apart = depth.size() / kStreams;
     std::fill_n(sums_.data(), rows * stride_, T(0));
-    for (int64_t k = depth.begin; k < depth.begin + apart; ++k) {
+    for (int64_t k = 0; k < apart; ++k) {
       int64_t i = 0;
       for (; i + 2 <= rows; i += 2) add<2, kStreams>(m, i, k, apart, columns);
       if (i < rows) add<1, kStreams>(m, i, k, apart, columns);
     }
-    for (int64_t k = depth.begin + apart * kStreams; k < depth.end; ++k) {
+    for (int64_t k = apart * kStreams; k < depth.size(); ++k) {
       for (int64_t i = 0; i < rows; ++i) add<1, 1>(m, i, k, 0, columns);
     }
   }
@@ -92,7 +93,7 @@ class Sweeper {
     for (int s = 0; s < Terms; ++s, k += apart) {
       b[s] = m.b + (k * p_.b_depth.stride() + columns.begin);
       for (int i = 0; i < Rows; ++i) {
-        factors[i][s] = splat(m.a[a_rows_[first + i] + k * p_.a_depth.stride()]);
+        factors[i][s] = splat(m.a[a_rows_[first + i] + a_depth_[k]]);
       }
     }
     T* const sums = &sums_[first * stride_];
@@ -112,7 +113,7 @@ class Sweeper {
   const int64_t stride_;
   // Not in C itself, where each core's prefetcher would keep taking lines from its neighbour.
   Temporary<T> sums_;
-  int64_t a_rows_[kFewRows];
+  int64_t a_rows_[kFewRows], a_depth_[kDepthBlock];
 };
 
 }  // namespace tenplug::cpu
