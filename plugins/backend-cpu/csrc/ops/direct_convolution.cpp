@@ -53,7 +53,10 @@ class Bands {
  public:
   Bands(const Layout& x, const Images& result, const Window& window, int64_t work)
       : x_(x), result_(result), window_(window) {
-    const int64_t rows = std::max(ceil_div(kFewestPixels, result.width),
+    const int64_t pixel_bytes = x.shape[1] * x.itemsize() * window.stride[0] * window.stride[1];
+    const int64_t pixels =
+        std::min(result.size() / result.channels / kEnoughBands, kGoodBytes / pixel_bytes);
+    const int64_t rows = std::max(ceil_div(std::max(pixels, kFewestPixels), result.width),
                                   ceil_div(kLeastWork * result.count * result.height, work));
     rows_ = std::min(ceil_div(rows, kRowsUnit) * kRowsUnit, result.height);
     images_ = std::max<int64_t>(rows / result.height, 1);
@@ -89,8 +92,9 @@ class Bands {
   // Measured with AVX2 on Zen 3. So large a band repays setting it up and reading the filters.
   static constexpr int64_t kFewestPixels = 96, kLeastWork = 32 * kWorkPerThread;
   static constexpr int64_t kRowsUnit = 3;  // At any even width, these are whole tiles of a product.
-  static constexpr int64_t kFewestBands = 16;
-  static constexpr int64_t kCachedBytes = 512 << 10;
+  static constexpr int64_t kFewestBands = 16, kEnoughBands = 64;
+  static constexpr int64_t kGoodBytes = 80 << 10,
+                           kCachedBytes = 512 << 10;  // Of what a band reads.
 
   int64_t down() const { return ceil_div(result_.height, rows_); }
   int64_t count() const { return ceil_div(result_.count, images_) * down(); }
