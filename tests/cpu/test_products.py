@@ -41,7 +41,7 @@ def test_every_size_of_register_tile(dtype):
         pytest.param(5, 403, 4200, id="sweep of several pieces"),
         pytest.param(14, 135, 1030, id="shallow blocks of a wide matrix"),
         pytest.param(301, 270, 37, id="bands of rows"),
-        pytest.param(700, 260, 20, id="several bands for each thread"),
+        pytest.param(70, 270, 900, id="a packed band serves several blocks"),
         pytest.param(97, 1024, 70, id="one depth block"),
         pytest.param(49, 1025, 150, id="two depth blocks"),
         pytest.param(70, 2049, 33, id="depth in parts"),
@@ -76,6 +76,14 @@ def test_each_blocking_in_each_layout(rows, depth, columns, dtype):
 def test_batches(left, right, layout, dtype):
     a, b = whole(*left, dtype=dtype), whole(*right, dtype=dtype, seed=1)
     assert_array_equal((laid_out(a, layout) @ laid_out(b, layout)).numpy(), a @ b)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_a_packed_band_is_not_taken_for_another(threads):
+    a, b = whole(2, 1030, 260), whole(2, 260, 530, seed=1)
+    tp.set_num_threads(threads)
+    transposed = tp.asarray(a.swapaxes(1, 2).copy()).mT
+    assert_array_equal((transposed @ tp.asarray(b)).numpy(), a @ b)
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])

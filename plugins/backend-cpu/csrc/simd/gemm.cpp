@@ -26,7 +26,7 @@ class TileMultiplier {
         plan_(plan),
         packed_a_stride_(round_up(plan.depth_block, kLanes<T>) | kLanes<T>),
         tables_(3 * plan.depth_block),
-        packed_a_(plan.pack_a ? kRowBlock * packed_a_stride_ : 0),
+        packed_a_(plan.packed_rows() * packed_a_stride_),
         packed_b_(plan.depth_block * packed_columns()) {
     if (plan.pack_a) Axis(plan.depth_block, 1).tabulate(0, plan.depth_block, packed_a_depth());
   }
@@ -36,6 +36,9 @@ class TileMultiplier {
     const Finished* const finished = m.finished;
     m.c += columns.begin;
     if (m.bias) m.bias += columns.begin;
+    const BandOfA band = {m.a, rows.begin, depth.begin};
+    a_is_packed_ = plan_.keep_a && std::exchange(band_, band) == band;
+    T* packed_a = packed_a_.data();
     for (int64_t k = depth.begin; k < depth.end; k += plan_.depth_block) {
       m.finished = k + plan_.depth_block < depth.end ? nullptr : finished;
       const BlockOfB block = {m.b, k, std::min(plan_.depth_block, depth.end - k), columns.begin,
@@ -45,7 +48,9 @@ class TileMultiplier {
         look_past(block, depth);
       }
       for (int64_t row = rows.begin; row < rows.end; row += kRowBlock) {
-        multiply_rows(m, c_rows, accumulate, row, std::min(kRowBlock, rows.end - row));
+        const int64_t count = std::min(kRowBlock, rows.end - row);
+        multiply_rows(m, c_rows, accumulate, row, count, packed_a);
+        if (plan_.keep_a) packed_a += count * packed_a_stride_;
       }
       m.bias = nullptr;
       accumulate = true;
@@ -53,6 +58,13 @@ class TileMultiplier {
   }
 
  private:
+  struct BandOfA {
+    const T* a;
+    int64_t row, k;
+
+    bool operator==(const BandOfA&) const = default;
+  };
+
   struct BlockOfB {
     const B* b;
     int64_t k, depth, column, columns;
@@ -116,6 +128,10 @@ class TileMultiplier {
 
   // What to fetch of A while `rows` are multiplied: a strip ahead, or all that is packed next.
   Lookahead look_past(const T* a, Range rows, int64_t strips) const {
+    if (a_is_packed_) {
+      return {a + kTileRows * packed_a_stride_, block_.depth, rows.size(), packed_a_stride_,
+              strips};
+    }
     if (!plan_.pack_a && (p_.rows() <= kMostResidentRows || !p_.a_depth.contiguous())) return {};
     const int64_t next = plan_.pack_a ? rows.end : rows.begin + kTileRows;
     return Lookahead::of(a, p_.a_rows, {next, std::min(next + rows.size(), p_.rows())}, p_.a_depth,
@@ -123,7 +139,7 @@ class TileMultiplier {
   }
 
   void multiply_rows(const Matrices<T, B>& m, const Axis& c_axis, bool accumulate, int64_t first,
-                     int64_t rows) {
+                     int64_t rows, T* packed_a) {
     int64_t a_rows[kRowBlock], c_rows[kRowBlock];
     p_.a_rows.tabulate(first, rows, a_rows);
     c_axis.tabulate(first, rows, c_rows);
@@ -135,13 +151,15 @@ class TileMultiplier {
     tile.accumulate = accumulate;
     tile.beside_c = m.finished ? m.finished->beside : 0;
     if (plan_.pack_a) {
-      pack(m.a, {a_rows, rows}, {a_depth(), block_.depth}, packed_a_.data(), packed_a_stride_);
+      if (!a_is_packed_) {
+        pack(m.a, {a_rows, rows}, {a_depth(), block_.depth}, packed_a, packed_a_stride_);
+      }
       Axis(kRowBlock, packed_a_stride_).tabulate(0, rows, a_rows);
-      tile.a = packed_a_.data();
+      tile.a = packed_a;
       tile.a_depth = packed_a_depth();
     }
     const int64_t strips = ceil_div(rows, kTileRows), whole = whole_columns();
-    Lookahead next_a = look_past(m.a, {first, first + rows}, strips);
+    Lookahead next_a = look_past(a_is_packed_ ? packed_a : m.a, {first, first + rows}, strips);
     uintptr_t wanted[kMostWanted];
     const int64_t turns = whole / kTileColumns<T> * block_.depth / kTermsPerPrefetch;
     uintptr_t* const last = wanted + std::min(kMostWanted, turns);
@@ -190,6 +208,8 @@ class TileMultiplier {
   const int64_t packed_a_stride_;  // An odd number of vectors, to spread rows over the cache.
   Temporary<int64_t> tables_;
   Temporary<T> packed_a_, packed_b_;
+  BandOfA band_ = {};
+  bool a_is_packed_ = false;  // By an earlier task.
   BlockOfB block_ = {};
   Lookahead next_b_;
 };

@@ -22,11 +22,13 @@ inline constexpr int64_t kFewRows = 12;
 inline constexpr int64_t kWidestUnswept = 4;
 // Up to this many rows, A stays in a core's cache, and it is B that has to be fetched in time.
 inline constexpr int64_t kMostResidentRows = 256;
-// So many rows make packing B again for them cost about 3% (AVX2 on Zen 3).
-inline constexpr int64_t kBandRows = 336;
 // A is packed when its terms are further apart than this, and would collide in the L1 cache.
 // Unpacked, a transposed 1024 x 1024 loses a fifth with AVX2 on Zen 4.
 inline constexpr int64_t kWidestUnpackedStep = 256;  // Bytes.
+// A thread keeps a band of packed A up to this size. So many rows make packing B again for each
+// band cost about 2% (AVX2 on Zen 3).
+inline constexpr int64_t kMostKeptBytes = 4 << 20;
+inline constexpr int64_t kBandRows = 512;
 // A result smaller than this offers threads too few tiles, so a long depth is divided as well.
 inline constexpr int64_t kSmallResult = 1 << 16;
 inline constexpr int64_t kMostPartialSums = 1 << 20;
@@ -116,7 +118,8 @@ inline int64_t count_parts(const Product& p) {
 template <class T>
 struct Plan {
   bool b_in_place, pack_a;
-  Cut parts;  // Of the depth. Each has its own partial result.
+  bool keep_a;  // Whether a band stays packed, at its whole depth, for the next block of columns.
+  Cut parts;    // Of the depth. Each has its own partial result.
   int64_t depth_block;
   Cut columns, rows;
   int64_t bands = 1;  // Of rows. Tasks go through all the columns of one before the next.
@@ -139,8 +142,9 @@ struct Plan {
     // Threads that divide the rows each pack all of B, and those that divide the columns each read
     // all of A. Rows have the advantage that other kernels divide C in the same way.
     if (p.rows() >= p.columns()) bands = std::min(sharers, ceil_div(p.rows(), kRowBlock));
-    // A deep product goes over its band of C again and again, and its tasks are whole bands.
-    if (depth_block < parts.piece) bands = round_up(std::max(p.rows() / kBandRows, bands), bands);
+    if (pack_a && depth_block < parts.piece) {
+      bands = round_up(std::max(p.rows() / kBandRows, bands), bands);
+    }
     columns = Cut(p.columns(), round_up(column_blocks, ceil_div(sharers, bands)), kTileColumns<T>);
 
     int64_t row_blocks = threads / std::gcd(threads, products * columns.pieces);
@@ -152,6 +156,13 @@ struct Plan {
     rows = Cut(p.rows(), std::max(row_blocks, bands),
                pack_a ? std::lcm(kTileRows, kLanes<T>) : kTileRows);
     rows.pieces = round_up(rows.pieces, bands);
+    keep_a = pack_a && rows.pieces == bands && columns.pieces > ceil_div(sharers, bands) &&
+             rows.piece * parts.piece * int64_t{sizeof(T)} <= kMostKeptBytes;
+  }
+
+  // How many rows of a block's depth a thread's packed A takes.
+  int64_t packed_rows() const {
+    return keep_a ? rows.piece * ceil_div(parts.piece, depth_block) : pack_a ? kRowBlock : 0;
   }
 
   // A shallower block of B is a wider one. That spreads the cost of packing A over more columns,
