@@ -88,6 +88,7 @@ def test_every_weight_is_filled_and_only_by_an_initialiser(source, monkeypatch):
     def marked(shape, **options):
         return tp.full(shape, np.nan, **options)
 
+    tp.random.uniform(1)  # The default generator makes its state with `empty` too.
     monkeypatch.setattr(tp.ops.creation, "empty", marked)
     assert not any(x.isnan().any() for x in evaluated(tp, source).parameters())
     with nn.init.skip_init():
