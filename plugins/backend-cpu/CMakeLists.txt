@@ -53,7 +53,11 @@ set_source_files_properties(
   csrc/ops/convolution.cpp csrc/ops/convolution_operands.cpp csrc/ops/direct_convolution.cpp
   csrc/ops/multiplication.cpp csrc/ops/staging.cpp PROPERTIES COMPILE_OPTIONS -Os)
 set_source_files_properties(csrc/python/hal.cpp csrc/layout/nest.cpp csrc/ops/chain.cpp
-  csrc/ops/elementwise.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  csrc/ops/elementwise.cpp csrc/runtime/memory.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# These have a loop for each dtype. They need the vectoriser of -O3, but not its unrolling.
+set_source_files_properties(csrc/ops/indexing.cpp csrc/ops/lines.cpp csrc/simd/reducers.cpp
+  PROPERTIES COMPILE_OPTIONS
+  "-O2;-ftree-vectorize;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")
 
 function(add_extension name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})

@@ -84,7 +84,9 @@ struct FloatLoops {
   static TENPLUG_INLINE V partial_of(const T* x, int64_t count) {
     V partial = splat<T>(Op::kIdentity);
     for (; count >= kTree; count -= kTree, x += kTree) {
-      for (int64_t i = 0; i < kTree; i += kLineElements<T>) prefetch(x + i, kStreamingDistance);
+      unroll<kTree / kLineElements<T>>([&](int i) TENPLUG_INLINE_LAMBDA {
+        prefetch(x + i * kLineElements<T>, kStreamingDistance);
+      });
       partial = Op::combine(partial, tree<kTreeTerms>(x, kLanes<T>, kAllLanes));
     }
     for_vectors<T>(count, [&](int64_t j, auto lanes) TENPLUG_INLINE_LAMBDA {
