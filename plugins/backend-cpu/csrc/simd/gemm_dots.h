@@ -57,7 +57,7 @@ void dot_products(const Product& p, const Matrices<T, B>& m, const int64_t* a_ro
         const Vector<T> y = lanes.load(b[j] + k);
         unroll<Rows>([&](int i) TENPLUG_INLINE_LAMBDA {
           const int dot = i * Columns + j;
-          sums[dot / kLanes<T>][dot % kLanes<T>] += x[i] * y;
+          add_product(sums[dot / kLanes<T>][dot % kLanes<T>], x[i], y);
         });
       });
     });

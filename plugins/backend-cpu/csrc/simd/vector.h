@@ -12,6 +12,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "simd/half.h"
@@ -308,8 +310,8 @@ inline constexpr bool kFusesMultiplyAdd = true;
 inline constexpr bool kFusesMultiplyAdd = false;
 #endif
 
-// sum += a * b, in the register that `sum` is in. Given the choice, GCC 12 moves sums about in an
-// unrolled loop, and then runs out of AVX2's registers.
+// sum += a * b. Given the choice, GCC 12 moves sums about in an unrolled loop until it runs out of
+// AVX2's registers, and on Arm fuses only some of the products that follow a partial load.
 template <class V>
 TENPLUG_INLINE void add_product(V& sum, V a, V b) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -319,6 +321,13 @@ TENPLUG_INLINE void add_product(V& sum, V a, V b) {
     sum = result;
     return;
   }
+#elif defined(__aarch64__)
+  if constexpr (sizeof(Element<V>) == 4) {
+    sum = (V)vfmaq_f32((float32x4_t)sum, (float32x4_t)a, (float32x4_t)b);
+  } else {
+    sum = (V)vfmaq_f64((float64x2_t)sum, (float64x2_t)a, (float64x2_t)b);
+  }
+  return;
 #endif
   sum += a * b;
 }
