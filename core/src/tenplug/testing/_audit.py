@@ -29,7 +29,8 @@ class Auditor(Monitor):
     def execute(self, plan: Plan, targets: Targets, run: Run) -> Outputs:
         if plan.kind not in LAUNCHING:
             return run()
-        args, written = run.args[0], [target for target in targets if target is not None]
+        *_, args, _, _ = run.args  # A route may have bound arguments of its own before these.
+        written = [target for target in targets if target is not None]
         tensors = [x for x in args if isinstance(x, tp.Tensor)]
         names = ["an input"] * len(tensors) + ["an output"] * len(written)
         snapshots = [Snapshot(x) for x in (*tensors, *written)]
