@@ -84,8 +84,13 @@ def test_all_distributions_have_the_version_of_the_core():
     assert {project["version"] for project in PROJECTS.values()} == {tp.__version__}
 
 
-def test_each_backend_is_an_extra_of_the_core():
+def backend_extras():
     extras = BY_NAME["tenplug"]["optional-dependencies"]
+    return {name: lines for name, lines in extras.items() if name != "mpi"}
+
+
+def test_each_backend_is_an_extra_of_the_core():
+    extras = backend_extras()
     offered = {name for project in PROJECTS.values() for name in backends(project)}
     assert extras.keys() == offered - {"reference"}
     for name, lines in extras.items():
@@ -97,7 +102,7 @@ def test_each_backend_is_an_extra_of_the_core():
     assert "tenplug-cpu" in extras["cuda"] and "tenplug-cpu" in extras["ascend"]
 
 
-@pytest.mark.parametrize("name", sorted(BY_NAME["tenplug"]["optional-dependencies"]))
+@pytest.mark.parametrize("name", sorted(backend_extras()))
 def test_an_install_hint_names_the_folder_and_the_extra_of_its_backend(name):
     _, _, argument = shlex.split(re.search(r"`(pip install .*)`", INSTALL_HINTS[name])[1])
     folder, _, extra = argument.removesuffix("]").partition("[")
