@@ -61,7 +61,6 @@ _SLOW_ON_NUMPY = (
         f"nn/test_{name}.py"
         for name in ("attention", "convolution", "losses", "normalization", "recurrent", "resizing")
     ),
-    *("nn/test_training.py", "tensor/test_dispatch.py", "tensor/test_methods.py"),
     "testing",
 )
 LEFT_TO_THE_MATRIX = {
