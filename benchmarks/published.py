@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import json
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +12,7 @@ import numpy as np
 
 from benchmarks.libraries import cached, framework
 from benchmarks.timing import in_new_process
-from benchmarks.workloads import normal
+from benchmarks.workloads import example_of, normal
 
 
 class Architecture(NamedTuple):
@@ -33,12 +31,6 @@ ARCHITECTURES = {
 }
 
 
-def _example(name: str) -> Any:
-    if (folder := str(Path(__file__).parents[1] / "examples")) not in sys.path:
-        sys.path.append(folder)
-    return importlib.import_module(name)
-
-
 def _random_weight(key: str, shape: tuple[int, ...]) -> Any:
     """Return values that keep activations near 1, and leave nothing for a library to skip."""
     noise = np.random.default_rng(list(key.encode())).standard_normal(shape, np.float32)
@@ -48,7 +40,7 @@ def _random_weight(key: str, shape: tuple[int, ...]) -> Any:
 
 
 def _write(name: str, folder: Path) -> None:
-    tp, example, architecture = framework("tenplug"), _example(name), ARCHITECTURES[name]
+    tp, example, architecture = framework("tenplug"), example_of(name), ARCHITECTURES[name]
     config = example.Config()
     with tp.nn.init.skip_init():
         model = getattr(example, architecture.ours)(config)
@@ -71,7 +63,7 @@ def folder_of(name: str) -> Path:
 
 def our_model(name: str) -> Any:
     options = {"dtype": ARCHITECTURES[name].dtype} if name == "smollm2" else {}
-    return _example(name).load(folder_of(name), **options)
+    return example_of(name).load(folder_of(name), **options)
 
 
 def their_class(name: str) -> Any:

@@ -10,7 +10,7 @@ from benchmarks import workloads as sizes
 from benchmarks.libraries import framework
 from benchmarks.rows import Work
 from benchmarks.run import Timed
-from benchmarks.workloads import Workload, calling, initial_weight, inputs, network
+from benchmarks.workloads import Workload, calling, initial_weight, inputs, minimising, network
 
 RATE = 1e-4
 TITLES = {"mlp": "MLP step", "cnn": "CNN step", "transformer": "transformer step"}
@@ -36,16 +36,7 @@ def training_step(
     def loss_of(x: Any, y: Any) -> Any:
         return xp.nn.functional.cross_entropy(model(x), y)
 
-    forward = xp.compile(loss_of) if compile_loss else loss_of
-
-    def step(x: Any, y: Any) -> Any:
-        optimizer.zero_grad()
-        loss = forward(x, y)
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return step, [x, y]
+    return minimising(xp.compile(loss_of) if compile_loss else loss_of, optimizer), [x, y]
 
 
 def set_up(name: str, compiled: bool, library: str) -> list[Workload]:

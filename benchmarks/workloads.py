@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,3 +100,23 @@ def network(name: str, nn: Any, arange: Callable[..., Any]) -> Any:
             return self.head(self.norm(self.blocks(x))).flatten(0, 1)
 
     return Transformer()
+
+
+def minimising(loss_of: Callable[..., Any], optimizer: Any) -> Callable[..., Any]:
+    """Return a step that makes one update from a batch, and returns the loss before it."""
+
+    def step(x: Any, y: Any) -> Any:
+        optimizer.zero_grad()
+        loss = loss_of(x, y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def example_of(name: str) -> Any:
+    """Return a module of examples/."""
+    if (folder := str(Path(__file__).parents[1] / "examples")) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(name)

@@ -6,17 +6,15 @@ import importlib
 import itertools
 import math
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.cuda.cases import REHEARSAL, Sizes
-from benchmarks.workloads import Workload, initial_weight, inputs, network
+from benchmarks.workloads import Workload, example_of, initial_weight, inputs, minimising, network
 
 PROMPT = [list(range(1, 9))]
 _SAMPLE = 4096  # How much of a large result is compared.
@@ -140,14 +138,7 @@ class Library:
 
         # PyTorch does best with the optimizer, which is fused already, outside its graph.
         forward = xp.compile(loss_of) if compiled and not self.ours else loss_of
-
-        def step(x: Any, y: Any) -> Any:
-            optimizer.zero_grad()
-            loss = forward(x, y)
-            loss.backward()
-            optimizer.step()
-            return loss
-
+        step = minimising(forward, optimizer)
         whole = xp.compile(step) if compiled and self.ours else step
         return lambda: whole(x, y)
 
@@ -197,8 +188,7 @@ def _captured(torch: Any, step: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def _our_model(name: str, sizes: Sizes) -> Any:
-    sys.path.append(str(Path(__file__).parents[2] / "examples"))
-    example = importlib.import_module(name)
+    example = example_of(name)
     if name == "resnet":
         return example.ResNet(example.Config(*sizes.resnet))
     return example.GPT2(example.Config(*sizes.gpt2, embd_pdrop=0, attn_pdrop=0, resid_pdrop=0))

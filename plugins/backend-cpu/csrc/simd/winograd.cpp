@@ -178,7 +178,7 @@ class Convolution {
 
   static const float* prefetch_filters(const float* from, int64_t count) {
     for (int64_t i = 0; i < count; i += kLineElements<float>) {
-      __builtin_prefetch(from + i, /*write=*/0, /*locality=*/2);
+      prefetch_far(reinterpret_cast<uintptr_t>(from + i));
     }
     return from + count;
   }

@@ -9,11 +9,10 @@ from tenplug.plugin import Call, Prepared
 from tenplug_cuda import _elementwise
 from tenplug_cuda._cudnn_plans import CUDNN, add_step, is_settled, problem_of
 from tenplug_cuda._library_calls import LARGEST, copied, is_dense
-from tenplug_cuda._recipe import Recipe, View
+from tenplug_cuda._recipe import ALIGNMENT, Recipe, View
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 _CHANNELS_FIRST = (0, 1, 2, 3)
-_VECTOR_BYTES = 16
 
 
 class Fused(NamedTuple):
@@ -50,7 +49,7 @@ def convolve(recipe: Recipe, fused: Fused | None = None) -> bool:
         out = recipe.lay_out(out, order)
         weight, images = second, (first.shape, out.shape)
     # cuDNN has no epilogue without a bias, and only slow ones for groups or ragged channels.
-    whole = math.gcd(*weight.shape[:2]) * out.dtype.itemsize % _VECTOR_BYTES == 0
+    whole = math.gcd(*weight.shape[:2]) * out.dtype.itemsize % ALIGNMENT == 0
     adds = fused and bias and whole and call.attrs["groups"] == 1
     if fused and fused.residual and not adds:
         return False
